@@ -1,0 +1,3 @@
+//! Memory below the safe API: allocations, layouts, and accesses that may race.
+
+pub(crate) mod block;

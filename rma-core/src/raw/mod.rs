@@ -1,0 +1,3 @@
+//! The five traits.
+
+pub(crate) mod sleep;

@@ -1,0 +1,48 @@
+//! What a thread sleeps on when its endpoint has nothing to do.
+
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+/// Collects the descriptors and the time limit of one sleep.
+#[derive(Debug)]
+pub struct Sleep {
+    watches_memory: bool,
+    descriptors: Vec<RawFd>,
+    limit: Duration,
+}
+
+impl Sleep {
+    /// A sleep of at most `limit`, on nothing yet.
+    pub fn new(limit: Duration, watches_memory: bool) -> Self {
+        Self { watches_memory, descriptors: Vec::new(), limit }
+    }
+
+    /// Whether a peer's write to exposed memory has to end the sleep too. A transport that cannot
+    /// see such writes calls [`Sleep::at_most`].
+    pub fn watches_memory(&self) -> bool {
+        self.watches_memory
+    }
+
+    /// Ends the sleep when `descriptor` is readable. It has to stay open until the sleep is over.
+    pub fn on(&mut self, descriptor: BorrowedFd<'_>) {
+        self.descriptors.push(descriptor.as_raw_fd());
+    }
+
+    /// Ends the sleep after `limit`, which is how a transport says that it must be polled.
+    pub fn at_most(&mut self, limit: Duration) {
+        self.limit = self.limit.min(limit);
+    }
+
+    /// Sleeps. It may end early, as when a signal arrives.
+    pub fn run(&self) {
+        let descriptors = self.descriptors.iter().map(|&raw| {
+            // SAFETY: `on` has the descriptor stay open, and `poll` only reports one that did not.
+            PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(raw) }, PollFlags::IN)
+        });
+        let limit = Timespec::try_from(self.limit).ok();
+        // Every caller looks again after a sleep, so a failure is only an early end.
+        let _ = rustix::event::poll(&mut descriptors.collect::<Vec<_>>(), limit.as_ref());
+    }
+}
