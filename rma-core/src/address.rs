@@ -23,7 +23,9 @@ fn check_version(what: &str, bytes: &[u8]) -> Result<()> {
         Some([PROTOCOL_VERSION, ..]) => Ok(()),
         Some([theirs, ..]) => Err(Error::new(
             ErrorKind::Invalid,
-            format!("the {what} has protocol version {theirs}, and this library {PROTOCOL_VERSION}"),
+            format!(
+                "the {what} has protocol version {theirs}, and this library {PROTOCOL_VERSION}"
+            ),
         )
         .remedy("build both sides with the same version of unirma")),
         _ => Err(damaged(what)),
@@ -37,8 +39,9 @@ fn damaged(what: &str) -> Error {
 
 pub(crate) fn random<T: Pod>() -> Result<T> {
     let mut value = T::zeroed();
-    getrandom::fill(bytemuck::bytes_of_mut(&mut value))
-        .map_err(|error| Error::system("get random bytes", std::io::Error::other(error.to_string())))?;
+    getrandom::fill(bytemuck::bytes_of_mut(&mut value)).map_err(|error| {
+        Error::system("get random bytes", std::io::Error::other(error.to_string()))
+    })?;
     Ok(value)
 }
 

@@ -52,9 +52,24 @@ impl AtomicOp {
     pub const ALL: [Self; 18] = {
         use AtomicOp::*;
         [
-            Min, Max, Sum, Product, LogicalOr, LogicalAnd, LogicalXor, Or, And, Xor, Swap,
-            SwapIfEqual, SwapIfNotEqual, SwapIfLessOrEqual, SwapIfLess, SwapIfGreaterOrEqual,
-            SwapIfGreater, SwapMasked,
+            Min,
+            Max,
+            Sum,
+            Product,
+            LogicalOr,
+            LogicalAnd,
+            LogicalXor,
+            Or,
+            And,
+            Xor,
+            Swap,
+            SwapIfEqual,
+            SwapIfNotEqual,
+            SwapIfLessOrEqual,
+            SwapIfLess,
+            SwapIfGreaterOrEqual,
+            SwapIfGreater,
+            SwapMasked,
         ]
     };
 

@@ -48,7 +48,8 @@ impl Block {
             }
         }
         // SAFETY: the layout is not empty.
-        let start = layout(len).and_then(|layout| NonNull::new(unsafe { alloc::alloc_zeroed(layout) }));
+        let start =
+            layout(len).and_then(|layout| NonNull::new(unsafe { alloc::alloc_zeroed(layout) }));
         let start = start
             .ok_or_else(|| Error::new(ErrorKind::Limit, format!("cannot allocate {len} bytes")))?;
         Ok(Self { start, len, free })

@@ -27,12 +27,24 @@ impl Sleep {
 
     /// Ends the sleep when `descriptor` is readable. It has to stay open until the sleep is over.
     pub fn on(&mut self, descriptor: BorrowedFd<'_>) {
-        self.descriptors.push(descriptor.as_raw_fd());
+        self.on_raw(descriptor.as_raw_fd());
+    }
+
+    pub(crate) fn on_raw(&mut self, descriptor: RawFd) {
+        self.descriptors.push(descriptor);
     }
 
     /// Ends the sleep after `limit`, which is how a transport says that it must be polled.
     pub fn at_most(&mut self, limit: Duration) {
         self.limit = self.limit.min(limit);
+    }
+
+    pub(crate) fn limit(&self) -> Duration {
+        self.limit
+    }
+
+    pub(crate) fn watches_more_than_the_backend(&self) -> bool {
+        self.watches_memory || !self.descriptors.is_empty()
     }
 
     /// Sleeps. It may end early, as when a signal arrives.

@@ -1,0 +1,313 @@
+//! The endpoint handle, and the loop behind every wait.
+
+use std::any::Any;
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::orphans::{Orphans, Pending};
+use super::patience::{Crowding, Patience};
+use crate::error::{Error, Result};
+use crate::kind::ErrorKind;
+use crate::raw::{Backend, Event, Info, Peer, Queue, Sleep};
+
+/// How long a stall lasts, with nothing moving, before a wait gives up on it.
+const STALL: Duration = Duration::from_secs(1);
+/// Another thread's write to memory wakes nobody, so a wait on memory looks this often.
+const MEMORY_NAP: Duration = Duration::from_millis(10);
+
+/// An endpoint that one thread uses at a time. It is `Send`, and takes no lock.
+pub type Endpoint<B> = Port<Exclusive<B>>;
+
+/// The calls of an endpoint, whether it is exclusive ([`Endpoint`]) or [`Shared`](crate::Shared).
+///
+/// Code that is generic over the [`Driver`] accepts either. Any call may make progress. Waits take
+/// a limit, for which `Duration::MAX` means none.
+pub struct Port<D: Driver> {
+    pub(super) driver: D,
+    pub(super) habits: Habits,
+}
+
+/// What each handle keeps for itself.
+#[derive(Clone)]
+pub(super) struct Habits {
+    crowding: Crowding,
+    pub post_limit: Duration,
+    /// Storage that scopes reuse.
+    pub spare: Vec<(Pending, bool)>,
+}
+
+/// Ends a wait by returning true.
+pub(super) type Check<'a, B> = &'a mut dyn FnMut(&mut Endpoint<B>) -> bool;
+
+/// How a [`Port`] reaches its backend: [`Exclusive`] or [`Locked`](crate::Locked).
+pub trait Driver: Sized + Send + sealed::Sealed + 'static {
+    /// The backend.
+    type Backend: Backend;
+
+    #[doc(hidden)]
+    const IS_SHARED: bool;
+
+    #[doc(hidden)]
+    fn with<R>(port: &mut Port<Self>, call: impl FnOnce(&mut Endpoint<Self::Backend>) -> R) -> R;
+
+    /// Makes progress and checks. Returns whether there was work, and the check's answer.
+    #[doc(hidden)]
+    fn round(port: &mut Port<Self>, check: Check<'_, Self::Backend>) -> (bool, bool);
+
+    /// Sleeps unless the check, made after arming, ends the wait. Returns its answer.
+    #[doc(hidden)]
+    fn sleep(port: &mut Port<Self>, sleep: Sleep, check: Check<'_, Self::Backend>) -> bool;
+
+    #[doc(hidden)]
+    fn on_drop(port: &mut Port<Self>);
+}
+
+pub(super) mod sealed {
+    pub trait Sealed {}
+}
+
+/// The [`Driver`] of an [`Endpoint`].
+pub struct Exclusive<B: Backend> {
+    // The backend goes first, so that the fabric has stopped when orphans are freed.
+    pub(super) backend: B,
+    pub(super) orphans: Orphans,
+    pub(super) layers: Vec<Hooked<B>>,
+    pub(super) names: FxHashMap<Peer, String>,
+    pub(super) is_closed: bool,
+}
+
+/// A layer and the queue that it drains.
+pub(super) struct Hooked<B: Backend> {
+    pub queue: Queue,
+    /// Absent while it runs.
+    pub layer: Option<Box<dyn Layer<B>>>,
+}
+
+/// Middleware that lives in an endpoint, and runs whenever anything makes progress on it.
+///
+/// A layer that waits does not run again until it has returned, so it should use `try_post`.
+pub trait Layer<B: Backend>: Any + Send {
+    /// Handles an event of the layer's queue, failed ones included.
+    fn on_event(&mut self, endpoint: &mut Endpoint<B>, event: Event);
+
+    /// Runs after the events of each round. Returns whether it did any work.
+    fn on_progress(&mut self, endpoint: &mut Endpoint<B>) -> bool {
+        let _ = endpoint;
+        false
+    }
+}
+
+/// What can end a wait, besides the endpoint's own traffic.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Watch {
+    pub(super) memory: bool,
+    pub(super) descriptor: Option<RawFd>,
+    /// The wait cannot give up, so it breaks a stall instead of failing.
+    pub(super) must_end: bool,
+}
+
+impl Watch {
+    /// Writes to this endpoint's lent memory.
+    pub const MEMORY: Self = Self { memory: true, descriptor: None, must_end: false };
+}
+
+impl<B: Backend> sealed::Sealed for Exclusive<B> {}
+
+impl<B: Backend> Driver for Exclusive<B> {
+    type Backend = B;
+    const IS_SHARED: bool = false;
+
+    #[inline(always)]
+    fn with<R>(port: &mut Port<Self>, call: impl FnOnce(&mut Port<Self>) -> R) -> R {
+        call(port)
+    }
+
+    #[inline(always)]
+    fn round(port: &mut Port<Self>, check: Check<'_, B>) -> (bool, bool) {
+        (port.advance(), check(port))
+    }
+
+    fn sleep(port: &mut Port<Self>, mut sleep: Sleep, check: Check<'_, B>) -> bool {
+        let may_sleep = port.backend().arm(&mut sleep);
+        let ended = check(port);
+        if may_sleep && !ended {
+            sleep.run();
+        }
+        port.backend().disarm();
+        ended
+    }
+
+    fn on_drop(port: &mut Port<Self>) {
+        port.close_on_drop();
+    }
+}
+
+impl<B: Backend> Endpoint<B> {
+    /// An endpoint on `backend`.
+    pub fn new(backend: B) -> Self {
+        let driver = Exclusive {
+            backend,
+            orphans: Orphans::new(),
+            layers: Vec::new(),
+            names: FxHashMap::default(),
+            is_closed: false,
+        };
+        let habits =
+            Habits { crowding: Crowding::default(), post_limit: Duration::MAX, spare: Vec::new() };
+        Self { driver, habits }
+    }
+
+    #[inline(always)]
+    pub(super) fn backend(&mut self) -> &mut B {
+        &mut self.driver.backend
+    }
+
+    #[inline(always)]
+    pub(super) fn id(&self) -> u64 {
+        self.driver.orphans.endpoint
+    }
+
+    #[inline(always)]
+    pub(super) fn advance(&mut self) -> bool {
+        self.driver.orphans.tend(&mut self.driver.backend);
+        let busy = self.driver.backend.progress();
+        if self.driver.layers.is_empty() { busy } else { self.run_layers() | busy }
+    }
+}
+
+impl<D: Driver> Port<D> {
+    /// Calls `call` with the endpoint itself. A shared handle holds its lock meanwhile, so `call`
+    /// should not wait.
+    #[inline(always)]
+    pub fn with<R>(&mut self, call: impl FnOnce(&mut Endpoint<D::Backend>) -> R) -> R {
+        D::with(self, call)
+    }
+
+    /// Calls the backend, and names `operation` in its error.
+    #[inline(always)]
+    pub(super) fn call<R>(
+        &mut self,
+        operation: &'static str,
+        call: impl FnOnce(&mut D::Backend) -> Result<R>,
+    ) -> Result<R> {
+        self.with(
+            #[inline(always)]
+            |endpoint| call(endpoint.backend()),
+        )
+        .map_err(|error| self.explain(operation, error))
+    }
+
+    #[cold]
+    pub(super) fn explain(&mut self, operation: &'static str, mut error: Error) -> Error {
+        if let Some(peer) = error.peer() {
+            self.with(|endpoint| {
+                endpoint.driver.names.get(&peer).map(|name| error.name_peer(name))
+            });
+        }
+        error.during(operation)
+    }
+
+    /// The backend's limits, and what it does natively.
+    pub fn info(&mut self) -> Info {
+        use crate::raw::Endpoint as _;
+        self.with(|endpoint| endpoint.backend().info())
+    }
+
+    /// Does a bounded amount of work without blocking, and returns whether there was any.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        D::round(self, &mut |_| false).0
+    }
+
+    /// Makes progress until `poll` gives a value or fails.
+    #[inline(always)]
+    pub(super) fn drive<R>(
+        &mut self,
+        operation: &'static str,
+        limit: Duration,
+        watch: Watch,
+        mut poll: impl FnMut(&mut Endpoint<D::Backend>) -> Result<Option<R>>,
+    ) -> Result<R> {
+        // Most waits end at once or after one round, so those two looks are inline.
+        let mut progressed = false;
+        let mut answer = self.with(
+            #[inline(always)]
+            |endpoint| loop {
+                let answer = poll(endpoint).transpose();
+                if answer.is_some() || std::mem::replace(&mut progressed, true) {
+                    break answer;
+                }
+                endpoint.advance();
+            },
+        );
+        if answer.is_none() {
+            let mut late = None;
+            let waited = self.keep_driving(limit, watch, &mut |endpoint| {
+                late = poll(endpoint).transpose();
+                late.is_some()
+            });
+            answer = waited.map_or_else(|error| Some(Err(error)), |()| late);
+        }
+        answer.expect("a wait ends with an answer").map_err(|error| self.explain(operation, error))
+    }
+
+    #[inline(never)]
+    fn keep_driving(
+        &mut self,
+        limit: Duration,
+        watch: Watch,
+        check: Check<'_, D::Backend>,
+    ) -> Result<()> {
+        let mut patience = Patience::new(limit);
+        let mut busy = false;
+        loop {
+            if let Some(nap) = patience.pause(busy, &mut self.habits.crowding)?
+                && self.nap(nap, patience.idle(), watch, check)?
+            {
+                return Ok(());
+            }
+            let ended;
+            (busy, ended) = D::round(self, check);
+            if ended {
+                return Ok(());
+            }
+        }
+    }
+
+    #[cold]
+    fn nap(
+        &mut self,
+        nap: Duration,
+        idle: Duration,
+        watch: Watch,
+        check: Check<'_, D::Backend>,
+    ) -> Result<bool> {
+        use crate::raw::Endpoint as _;
+        // Another thread may yet drain a shared endpoint's queue.
+        if !D::IS_SHARED && self.with(|endpoint| endpoint.backend().is_stalled()) && idle > STALL {
+            if !watch.must_end {
+                return Err(ErrorKind::QueueFull.into());
+            }
+            self.with(|endpoint| endpoint.backend().admit_held());
+            return Ok(false);
+        }
+        let mut sleep =
+            Sleep::new(if watch.memory { nap.min(MEMORY_NAP) } else { nap }, watch.memory);
+        watch.descriptor.into_iter().for_each(|descriptor| sleep.on_raw(descriptor));
+        Ok(D::sleep(self, sleep, check))
+    }
+}
+
+impl<D: Driver> Drop for Port<D> {
+    fn drop(&mut self) {
+        D::on_drop(self);
+    }
+}
+
+impl<D: Driver> std::fmt::Debug for Port<D> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if D::IS_SHARED { "Shared" } else { "Endpoint" })
+    }
+}

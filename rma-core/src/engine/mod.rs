@@ -1,0 +1,4 @@
+//! The engine.
+
+/// The engine.
+pub struct Engine<T>(pub T);
