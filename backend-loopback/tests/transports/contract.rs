@@ -48,7 +48,7 @@ fn stream_packet(n: usize, transport: &impl Transport) -> Vec<u8> {
     let max = transport.capabilities().max_packet;
     let lens = [rng.usize(8..130), rng.usize(8..=max), max];
     // Runs of one kind fill the slots and the bulk area in turn.
-    packet(n, lens[if n / 1000 % 2 == 0 { 0 } else { rng.usize(..3) }])
+    packet(n, lens[if (n / 1000).is_multiple_of(2) { 0 } else { rng.usize(..3) }])
 }
 
 pub fn send_stream(sender: &mut impl Transport, to: &[u8]) {
