@@ -19,6 +19,7 @@ mod memory;
 mod options;
 pub mod raw;
 pub mod ring;
+mod settings;
 pub mod sim;
 pub mod transport;
 

@@ -11,6 +11,7 @@ pub use crate::error::{Error, Result};
 pub use crate::kind::ErrorKind;
 pub use crate::memory::block::Block;
 pub use crate::raw::sleep::Sleep;
+pub use crate::settings::unreachable_after;
 
 /// The least that [`Capabilities::max_packet`] may be.
 pub const MIN_PACKET: usize = 512;
