@@ -84,6 +84,8 @@ impl<D: Driver> Port<D> {
 
     #[inline]
     fn flush_some(&mut self, peer: Option<Peer>, limit: Duration) -> Result<()> {
+        // A loop of direct puts and flushes has to serve peers, and notice their end.
+        self.progress();
         self.drive("flush", limit, Watch::default(), |endpoint| {
             Ok(endpoint.backend().flush(peer)?.then_some(()))
         })

@@ -1,0 +1,211 @@
+//! One copy between the memory of two endpoints on a host, half by each when both are polling.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use super::Engine;
+use super::boards::Board;
+use super::landing::Way;
+use super::serve::{Arrival, Site};
+use super::wire::{self, Control, Request, kind};
+use crate::kind::ErrorKind;
+use crate::memory::racy;
+use crate::transport::{Direction, Place, Transport};
+
+/// From this length, one copy from mapped memory beats two through a ring.
+pub const PULL_MIN: usize = 1 << 10;
+/// From this length, a second core pays for the packets that call on it.
+pub const SPLIT_MIN: usize = 16 << 10;
+
+/// A copy whose second half is on offer to the initiator.
+#[derive(Clone, Copy)]
+pub struct Split {
+    cell: u8,
+    claim: u64,
+    /// The initiator's side.
+    place: Place,
+    from: usize,
+    /// Why the first half failed.
+    failure: Option<ErrorKind>,
+}
+
+fn direction_at_target(kind: u8) -> Direction {
+    if kind == kind::GET { Direction::Push } else { Direction::Pull }
+}
+
+fn part(memory: NonNull<[u8]>, range: Range<usize>) -> NonNull<[u8]> {
+    assert!(range.start <= range.end && range.end <= memory.len());
+    let start = memory.cast::<u8>().map_addr(|address| address.saturating_add(range.start));
+    NonNull::slice_from_raw_parts(start, range.len())
+}
+
+impl<T: Transport> Engine<T> {
+    /// Copies between `local` and the peer's memory at `place`, which both sides keep alive.
+    /// Any failure but `PeerGone` means that packets have to do it.
+    #[inline]
+    fn copy_with(
+        &mut self,
+        peer: u32,
+        direction: Direction,
+        local: NonNull<[u8]>,
+        place: Place,
+    ) -> Result<(), ErrorKind> {
+        let state = &self.peers[peer];
+        let shared = self.rails[state.rail].transport.shared_memory().ok_or(ErrorKind::Denied)?;
+        let ours = local.as_ptr().cast::<u8>();
+        // SAFETY: the peer has lent us these bytes until we answer, and our caller holds `local`.
+        unsafe {
+            match (shared.map(state.link, place, local.len()), direction) {
+                (Some(theirs), Direction::Pull) => racy::copy(ours, theirs.as_ptr(), local.len()),
+                (Some(theirs), Direction::Push) => racy::copy(theirs.as_ptr(), ours, local.len()),
+                (None, _) if state.near.is_some_and(|near| near.can_copy) => {
+                    return shared.copy(state.link, direction, local, place);
+                }
+                (None, _) => return Err(ErrorKind::Denied),
+            }
+        }
+        Ok(())
+    }
+
+    /// Does a short copy alone, and returns whether it is done.
+    #[inline(always)]
+    pub(super) fn pull_whole(&mut self, arrival: &Arrival, site: &Site, request: &Request) -> bool {
+        let direction = direction_at_target(request.head.kind);
+        let local = site.memory.span().contiguous(site.position, arrival.event.len);
+        local.filter(|local| local.len() < SPLIT_MIN).is_some_and(|local| {
+            self.copy_with(arrival.peer, direction, local, request.extent.address).is_ok()
+        })
+    }
+
+    fn local_side(&self, slot: u32) -> Option<NonNull<[u8]>> {
+        let landing = &self.landings[slot];
+        landing.site.memory.span().contiguous(landing.site.position, landing.arrival.event.len)
+    }
+
+    /// Starts a long copy, or returns false if packets have to do it.
+    pub(super) fn split_copy(&mut self, slot: u32, place: Place) -> bool {
+        let Arrival { peer, cookie, .. } = self.landings[slot].arrival;
+        let (Some(local), Some(near)) = (self.local_side(slot), self.peers[peer].near) else {
+            return false;
+        };
+        let direction = direction_at_target(self.landings[slot].kind);
+        let state = &mut self.peers[peer];
+        let (cell, len) = (state.busy_cells.trailing_ones(), local.len());
+        let ours =
+            self.rails[state.rail].transport.shared_memory().map(|shared| shared.locate(local).0);
+        let from = (len / 2) & !255;
+        state.claims += 1;
+        let (cell, claim) = (cell as u8, state.claims);
+        let is_offered = ours
+            .filter(|_| u32::from(cell) < u128::BITS && len >= SPLIT_MIN)
+            .is_some_and(|place| {
+                near.board.open(cell, claim);
+                let help = Control::Help {
+                    cell,
+                    cookie,
+                    landing: slot,
+                    claim,
+                    place,
+                    from: from as u64,
+                    len: len as u64,
+                };
+                self.try_send(peer, help.encoded_len(), |packet| _ = help.encode(packet))
+            });
+        let copied = self.copy_with(
+            peer,
+            direction,
+            part(local, 0..if is_offered { from } else { len }),
+            place,
+        );
+        if is_offered {
+            self.peers[peer].busy_cells |= 1 << cell;
+            self.landings[slot].way =
+                Way::Split(Split { cell, claim, place, from, failure: copied.err() });
+            self.offered.push(self.landings.id(slot));
+        } else {
+            self.end_copy(slot, copied.err());
+        }
+        true
+    }
+
+    fn end_copy(&mut self, slot: u32, failure: Option<ErrorKind>) {
+        match failure {
+            None | Some(ErrorKind::PeerGone) => self.end_landing(slot, failure),
+            Some(_) => self.move_in_packets(slot),
+        }
+    }
+
+    /// Ends a split copy that the initiator will not touch again, doing its half unless it has.
+    fn end_split(&mut self, slot: u32, split: Split, was_helped: bool) {
+        let (peer, kind) = (self.landings[slot].arrival.peer, self.landings[slot].kind);
+        self.peers[peer].busy_cells &= !(1 << split.cell);
+        let rest = self.local_side(slot).filter(|_| !was_helped && split.failure.is_none());
+        let failure = rest.map_or(split.failure, |local| {
+            let place = split.place.wrapping_add(split.from as u64);
+            self.copy_with(
+                peer,
+                direction_at_target(kind),
+                part(local, split.from..local.len()),
+                place,
+            )
+            .err()
+        });
+        self.end_copy(slot, failure);
+    }
+
+    /// Copies the newest half that the initiator has not claimed, and returns whether there was one.
+    pub(super) fn take_back_offer(&mut self) -> bool {
+        while let Some(id) = self.offered.pop() {
+            if let Some(landing) = self.landings.find(id)
+                && let Way::Split(split) = landing.way
+                && self.peers[landing.arrival.peer]
+                    .near
+                    .is_some_and(|near| near.board.claim(split.cell, split.claim))
+            {
+                self.end_split(id.slot(), split, false);
+                return true;
+            }
+        }
+        false
+    }
+
+    pub(super) fn on_helped(&mut self, peer: u32, slot: u32, failure: Option<ErrorKind>) {
+        if let Some(landing) = self.landings.at(slot).filter(|landing| landing.arrival.peer == peer)
+            && let Way::Split(split) = landing.way
+        {
+            self.end_split(slot, split, failure.is_none());
+        }
+    }
+
+    /// The initiator's part: the bytes in `range`, if it claims them first.
+    pub(super) fn on_help(
+        &mut self,
+        peer: u32,
+        (cookie, landing): (u32, u32),
+        (cell, claim): (u8, u64),
+        place: Place,
+        range: Range<usize>,
+    ) {
+        let Some(operation) = self.awaiting(peer, cookie) else { return };
+        let (direction, memory) = match operation.audience.fetches {
+            true => (Direction::Pull, operation.sink.span()),
+            false => (Direction::Push, operation.source.span()),
+        };
+        let local = memory
+            .contiguous(0, memory.len)
+            .filter(|_| range.start <= range.end && range.end <= memory.len);
+        let state = &self.peers[peer];
+        let board = self.rails[state.rail]
+            .transport
+            .shared_memory()
+            .and_then(|shared| shared.board_of(state.link));
+        if let (Some(local), Some(board)) = (local, board)
+            && Board::new(board).claim(cell, claim)
+        {
+            let place = place.wrapping_add(range.start as u64);
+            let status =
+                wire::status(self.copy_with(peer, direction, part(local, range), place).err());
+            self.send_control(peer, Control::Helped { status, landing });
+        }
+    }
+}
