@@ -76,6 +76,13 @@ impl Error {
         self
     }
 
+    /// Says whom the failure concerns, such as `rank 3`, where there is no peer to name.
+    #[must_use]
+    pub fn about(mut self, name: impl Into<String>) -> Self {
+        self.0.peer_name = Some(name.into());
+        self
+    }
+
     pub(crate) fn name_peer(&mut self, name: &str) {
         self.0.peer_name = Some(name.to_owned());
     }

@@ -16,6 +16,8 @@ use crate::raw::{Backend, Event, Info, Peer, Queue, Sleep};
 const STALL: Duration = Duration::from_secs(1);
 /// Another thread's write to memory wakes nobody, so a wait on memory looks this often.
 const MEMORY_NAP: Duration = Duration::from_millis(10);
+/// The most rounds that [`Port::settle`] makes.
+const SETTLING_ROUNDS: u32 = 10_000;
 
 /// An endpoint that one thread uses at a time. It is `Send`, and takes no lock.
 pub type Endpoint<B> = Port<Exclusive<B>>;
@@ -199,8 +201,9 @@ impl<D: Driver> Port<D> {
         .map_err(|error| self.explain(operation, error))
     }
 
+    /// Gives an error the name of `operation`, and the name of its peer if that has one.
     #[cold]
-    pub(super) fn explain(&mut self, operation: &'static str, mut error: Error) -> Error {
+    pub fn explain(&mut self, operation: &'static str, mut error: Error) -> Error {
         if let Some(peer) = error.peer() {
             self.with(|endpoint| {
                 endpoint.driver.names.get(&peer).map(|name| error.name_peer(name))
@@ -219,6 +222,21 @@ impl<D: Driver> Port<D> {
     #[inline]
     pub fn progress(&mut self) -> bool {
         D::round(self, &mut |_| false).0
+    }
+
+    /// Makes progress until only a peer could give the endpoint more to do, or for a few
+    /// milliseconds if peers keep it busy. It never sleeps. Call it before blocking elsewhere, so
+    /// that no peer waits for an answer that has yet to leave.
+    pub fn settle(&mut self) {
+        use crate::raw::Endpoint as _;
+        let mut is_idle = |endpoint: &mut Endpoint<D::Backend>| {
+            !endpoint.advance() && {
+                let may_sleep = endpoint.backend().arm(&mut Sleep::new(Duration::ZERO, false));
+                endpoint.backend().disarm();
+                may_sleep
+            }
+        };
+        (0..SETTLING_ROUNDS).any(|_| self.with(&mut is_idle));
     }
 
     /// Makes progress until `poll` gives a value or fails.
