@@ -1,0 +1,117 @@
+//! The backends of this build, and how a selector opens one.
+//!
+//! A transport needs a variant of [`AnyTransport`], an arm in `transports`, and its place in
+//! `FEATURES` and [`Selector::compiled`].
+
+use std::ptr::NonNull;
+
+use cfg_if::cfg_if;
+use rma_core::raw::*;
+use rma_core::sim::{Sim, SimOptions};
+use rma_core::transport::{
+    Capabilities, Link, NativeOp, Notice, Registration, RemoteMemory, SharedMemory, Transport,
+};
+use rma_core::{Engine, Error, ErrorKind};
+
+use crate::selector::Selector;
+
+/// The backends that a feature can add, enabled or not.
+const FEATURES: &[&str] = &["loopback"];
+
+dispatching_enum! {
+    /// Any [`Transport`] of this build.
+    #[non_exhaustive]
+    #[allow(clippy::large_enum_variant, reason = "a box would cost a load on every call")]
+    pub enum AnyTransport {
+        /// Shared memory between the threads and processes of one host.
+        #[cfg(feature = "loopback")]
+        Loopback(rma_backend_loopback::Loopback),
+        /// The seeded simulation, within one process.
+        Sim(Sim),
+    }
+    marker OneTransport;
+    impl transport_methods as TransportMirror;
+}
+
+dispatching_enum! {
+    /// Any [`Backend`] of this build.
+    #[non_exhaustive]
+    pub enum AnyBackend {
+        /// The software engine.
+        Engine(Engine<AnyTransport>),
+    }
+    marker OneBackend;
+    impl endpoint_methods as EndpointMirror;
+    impl memory_region_methods as MemoryRegionMirror;
+    impl match_entry_methods as MatchEntryMirror;
+    impl completion_methods as CompletionMirror;
+    impl triggered_op_methods as TriggeredOpMirror;
+}
+
+impl Selector {
+    /// The plainest selector of each backend of this build.
+    pub fn compiled() -> Vec<Self> {
+        vec![
+            #[cfg(feature = "loopback")]
+            Self::Loopback,
+            Self::Sim(SimOptions::default()),
+        ]
+    }
+
+    /// Whether this build has the backend. It may still fail to open.
+    pub fn is_compiled(&self) -> bool {
+        *self == Self::Auto || Self::compiled().iter().any(|other| other.name() == self.name())
+    }
+}
+
+/// The transports behind a selector, in the order in which peers try them.
+fn transports(selector: &Selector) -> Result<Vec<AnyTransport>> {
+    let transport = match selector {
+        Selector::Auto => return automatic(),
+        #[cfg(feature = "loopback")]
+        Selector::Loopback => rma_backend_loopback::Loopback::open()?.into(),
+        Selector::Sim(options) => Sim::open(*options)?.into(),
+        _ => return Err(not_compiled(selector)),
+    };
+    Ok(vec![transport])
+}
+
+/// Real fabrics only: an emulator runs when it is named.
+fn automatic() -> Result<Vec<AnyTransport>> {
+    cfg_if! {
+        if #[cfg(feature = "loopback")] {
+            transports(&Selector::Loopback)
+        } else {
+            let error = Error::new(ErrorKind::Unavailable, "this build has no fabric to choose");
+            Err(error.remedy("build with the `loopback` feature, or name a backend"))
+        }
+    }
+}
+
+fn not_compiled(selector: &Selector) -> Error {
+    let compiled: Vec<_> = Selector::compiled().iter().map(Selector::name).collect();
+    let (name, compiled) = (selector.name(), compiled.join(", "));
+    let (cause, remedy) = if FEATURES.contains(&name) {
+        ("this build", format!("build with `--features {name}`, or use one of: {compiled}"))
+    } else {
+        ("this version of unirma", format!("use one of: {compiled}"))
+    };
+    Error::new(ErrorKind::Unavailable, format!("{cause} has no {name} backend")).remedy(remedy)
+}
+
+/// Opens a backend, for code that works on the five traits of [`raw`](crate::raw).
+pub fn open_backend(selector: &Selector) -> Result<AnyBackend> {
+    let engine = transports(selector).and_then(Engine::new);
+    engine.map(AnyBackend::from).map_err(|error| error.during("open backend"))
+}
+
+/// Opens an endpoint that has no peers yet. It does not read `UNIRMA_BACKEND`.
+pub fn open_endpoint(selector: &Selector) -> Result<crate::Endpoint> {
+    open_backend(selector).map(crate::Endpoint::new)
+}
+
+/// Opens an endpoint that has no peers yet, on the backend that `UNIRMA_BACKEND` names, or else on
+/// the automatic choice.
+pub fn open() -> Result<crate::Endpoint> {
+    open_endpoint(&Selector::from_env()?)
+}

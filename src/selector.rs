@@ -1,0 +1,112 @@
+//! The strings that name backends.
+
+use std::fmt;
+use std::str::FromStr;
+
+use rma_core::sim::SimOptions;
+use rma_core::{Error, ErrorKind, Result};
+
+/// The environment variable that holds a [`Selector`].
+pub const BACKEND_VARIABLE: &str = "UNIRMA_BACKEND";
+
+const FORMS: &str = "auto, loopback, sim, sim:seed=N,packets, ofi, ofi:PROVIDER, verbs, \
+                     verbs:DEVICE, portals, tofu or tofu:fjmpi";
+
+/// A backend and its settings. The text form is `NAME` or `NAME:SETTINGS`, in which spaces round
+/// each part are ignored, and so is case, except in a device's name.
+///
+/// Every name parses, and opening one that this build lacks is [`ErrorKind::Unavailable`].
+///
+/// ```
+/// let selector: unirma::Selector = " SIM: Packets, seed = 7 ".parse()?;
+/// assert_eq!(selector.to_string(), "sim:seed=7,packets");
+/// # Ok::<(), unirma::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Selector {
+    /// `auto`, or nothing: the best real fabric of this build, and never an emulator.
+    #[default]
+    Auto,
+    /// `loopback`: shared memory on one host.
+    Loopback,
+    /// `sim` or `sim:seed=7,packets`: a seeded simulation within one process.
+    Sim(SimOptions),
+    /// `ofi` or `ofi:PROVIDER`: libfabric.
+    Ofi(Option<String>),
+    /// `verbs` or `verbs:DEVICE`: libibverbs.
+    Verbs(Option<String>),
+    /// `portals`: Portals 4.
+    Portals,
+    /// `tofu` or `tofu:fjmpi`.
+    Tofu {
+        /// Go through FJMPI instead of uTofu.
+        fjmpi: bool,
+    },
+}
+
+impl Selector {
+    /// The selector in `UNIRMA_BACKEND`, or [`Auto`](Self::Auto) if that is unset or empty.
+    pub fn from_env() -> Result<Self> {
+        let text = std::env::var_os(BACKEND_VARIABLE).unwrap_or_default();
+        text.to_string_lossy().parse().map_err(|error: Error| error.during("read UNIRMA_BACKEND"))
+    }
+
+    /// The backend's name, without its settings.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Loopback => "loopback",
+            Self::Sim(_) => "sim",
+            Self::Ofi(_) => "ofi",
+            Self::Verbs(_) => "verbs",
+            Self::Portals => "portals",
+            Self::Tofu { .. } => "tofu",
+        }
+    }
+
+    /// Whether ranks may be processes. Otherwise they have to be threads.
+    pub fn spans_processes(&self) -> bool {
+        !matches!(self, Self::Sim(_))
+    }
+}
+
+impl FromStr for Selector {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, settings) = text.split_once(':').unwrap_or((text, ""));
+        let (name, settings) = (name.trim().to_ascii_lowercase(), settings.trim());
+        let given = Some(settings).filter(|settings| !settings.is_empty());
+        Ok(match (name.as_str(), given) {
+            ("" | "auto", None) => Self::Auto,
+            ("loopback", None) => Self::Loopback,
+            ("sim", _) => Self::Sim(settings.parse()?),
+            ("ofi", provider) => Self::Ofi(provider.map(str::to_ascii_lowercase)),
+            ("verbs", device) => Self::Verbs(device.map(str::to_owned)),
+            ("portals", None) => Self::Portals,
+            ("tofu", None) => Self::Tofu { fjmpi: false },
+            ("tofu", _) if settings.eq_ignore_ascii_case("fjmpi") => Self::Tofu { fjmpi: true },
+            _ => {
+                let cause = format!("{:?} is not a backend", text.trim());
+                return Err(Error::new(ErrorKind::Invalid, cause).remedy(format!("use {FORMS}")));
+            }
+        })
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name();
+        match self {
+            Self::Sim(options) if *options != SimOptions::default() => {
+                f.pad(&format!("{name}:{options}"))
+            }
+            Self::Ofi(Some(setting)) | Self::Verbs(Some(setting)) => {
+                f.pad(&format!("{name}:{setting}"))
+            }
+            Self::Tofu { fjmpi: true } => f.pad("tofu:fjmpi"),
+            _ => f.pad(name),
+        }
+    }
+}
