@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rma_core::{Error, ErrorKind, Result};
 
 use super::pmi::Pmi;
+use super::pmix::Pmix;
 use super::{Bootstrap, Seat};
 
 /// Variables in which launchers give the number of ranks.
@@ -16,12 +17,13 @@ const SIZES: [&str; 5] = [
     "FLUX_JOB_SIZE",
 ];
 /// Variables of launchers that do not give it.
-const MARKS: [&str; 4] = ["PMIX_RANK", "PMI_PORT", "PALS_RANKID", "ALPS_APP_PE"];
+const MARKS: [&str; 3] = ["PMI_PORT", "PALS_RANKID", "ALPS_APP_PE"];
 
 static JOINED: AtomicBool = AtomicBool::new(false);
 
 enum Launcher {
     Pmi,
+    Pmix,
     /// The variable that gives it away.
     Unsupported(&'static str),
 }
@@ -43,6 +45,9 @@ fn launcher() -> Option<Launcher> {
     if variable("PMI_FD").is_some() {
         return Some(Launcher::Pmi);
     }
+    if variable("PMIX_RANK").is_some() {
+        return Some(Launcher::Pmix);
+    }
     let has_peers = |name: &&str| variable(name).is_some_and(|size| size != "1");
     let mark = || MARKS.into_iter().find(|name| variable(name).is_some());
     SIZES.into_iter().find(has_peers).or_else(mark).map(Launcher::Unsupported)
@@ -57,9 +62,9 @@ pub fn from_env() -> Result<Option<Box<dyn Bootstrap>>> {
     Ok(Some(match launcher() {
         None => return Ok(None),
         Some(Launcher::Unsupported(name)) => {
-            let cause = format!("{name} shows a launcher, but it offers no PMI socket");
+            let cause = format!("{name} shows a launcher, but it offers neither PMI_FD nor PMIx");
             return Err(Error::new(ErrorKind::Unavailable, cause).remedy(
-                "use `srun --mpi=pmi2`, MPICH's `mpiexec` or `unirma run`, or \
+                "use `srun --mpi=pmi2`, `srun --mpi=pmix`, `mpiexec` or `unirma run`, or \
                  pass an all-gather to `Job::from_all_gather`",
             ));
         }
@@ -67,6 +72,7 @@ pub fn from_env() -> Result<Option<Box<dyn Bootstrap>>> {
             return Err(Error::new(ErrorKind::InUse, "this process has joined its job before")
                 .remedy("keep the first `Job`, which can open any number of endpoints"));
         }
+        Some(Launcher::Pmix) => Box::new(Pmix::join()?),
         Some(Launcher::Pmi) => {
             let seat = Seat::new(number("PMI_RANK")?, number("PMI_SIZE")?)?;
             Box::new(Pmi::join(number("PMI_FD")?, seat)?)

@@ -3,6 +3,7 @@
 mod caller;
 mod environment;
 mod pmi;
+mod pmix;
 mod threads;
 
 use std::time::Duration;
