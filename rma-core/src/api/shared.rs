@@ -205,7 +205,9 @@ impl<B: Backend> Shared<B> {
 
 /// A running progress thread. Dropping this stops it.
 #[must_use = "the thread stops when this is dropped"]
-pub struct ProgressThread(Option<(Box<dyn FnOnce() + Send>, JoinHandle<()>)>);
+pub struct ProgressThread(Option<(Stop, JoinHandle<()>)>);
+
+type Stop = Box<dyn FnOnce() + Send>;
 
 impl Drop for ProgressThread {
     fn drop(&mut self) {

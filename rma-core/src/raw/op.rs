@@ -176,7 +176,6 @@ pub struct Append<'a> {
 
 /// What a trigger does.
 #[derive(Clone, Copy)]
-#[expect(clippy::large_enum_variant, reason = "it lives on the stack for one call")]
 pub enum Action<'a> {
     /// Posts an operation, reading its source then.
     Post(Op<'a>),

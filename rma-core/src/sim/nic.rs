@@ -1,6 +1,5 @@
 //! Native access: registrations, and operations that land on them in pieces.
 
-use std::hint::black_box;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::dice::Dice;
 use super::port::Port;
+use crate::memory::racy;
 use crate::transport::{
     AtomicOp, AtomicSpec, Datatype, ErrorKind, Link, Native, NativeOp, Registration, RemoteMemory,
 };
@@ -49,15 +49,6 @@ pub(super) fn supports(op: NativeOp) -> bool {
         NativeOp::Write(local) | NativeOp::Read(local) => (1..=MAX_TRANSFER).contains(&local.len()),
         NativeOp::Atomic(spec, _) => native_atomics(spec.datatype) & spec.op.bit() != 0,
     }
-}
-
-/// Copies bytes that other threads may be using.
-///
-/// # Safety
-/// Both ranges are valid.
-unsafe fn racy_copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe { std::ptr::copy(black_box(from), black_box(to), len) }
 }
 
 /// How an operation ended.
@@ -114,7 +105,7 @@ impl Transfer {
         self.staged.get_or_insert_with(|| {
             let mut bytes = vec![0; source.len()];
             // SAFETY: the source is valid until it is staged.
-            unsafe { racy_copy(source.as_ptr().cast(), bytes.as_mut_ptr(), bytes.len()) };
+            unsafe { racy::copy(bytes.as_mut_ptr(), source.as_ptr().cast(), bytes.len()) };
             bytes
         });
         true
@@ -147,7 +138,7 @@ impl Transfer {
         }
         if let Some(piece) = self.pieces.pop() {
             // SAFETY: the piece lies within the registration and within valid local memory.
-            unsafe { racy_copy(from.add(piece.start), to.add(piece.start), piece.len()) };
+            unsafe { racy::copy(to.add(piece.start), from.add(piece.start), piece.len()) };
         }
         self.pieces.is_empty().then_some(Ok([0; 8]))
     }
@@ -183,7 +174,7 @@ unsafe fn apply(spec: AtomicSpec, value: [u8; 8], target: *mut u8) -> [u8; 8] {
     let _unit = ATOMIC_UNIT.lock();
     let mut old_bytes = [0; 8];
     // SAFETY: the caller's promise, and native elements have at most 8 bytes.
-    unsafe { racy_copy(target, old_bytes.as_mut_ptr(), size) };
+    unsafe { racy::copy(old_bytes.as_mut_ptr(), target, size) };
     let (old, value) = (number(&old_bytes), number(&value));
     let new = match spec.op {
         AtomicOp::Sum => old.wrapping_add(value),
@@ -194,7 +185,7 @@ unsafe fn apply(spec: AtomicSpec, value: [u8; 8], target: *mut u8) -> [u8; 8] {
         _ => value,
     };
     // SAFETY: as above.
-    unsafe { racy_copy((new << shift).to_ne_bytes().as_ptr(), target, size) };
+    unsafe { racy::copy(target, (new << shift).to_ne_bytes().as_ptr(), size) };
     old_bytes
 }
 
