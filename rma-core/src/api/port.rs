@@ -229,14 +229,14 @@ impl<D: Driver> Port<D> {
     /// that no peer waits for an answer that has yet to leave.
     pub fn settle(&mut self) {
         use crate::raw::Endpoint as _;
-        let mut is_idle = |endpoint: &mut Endpoint<D::Backend>| {
+        let is_idle = |endpoint: &mut Endpoint<D::Backend>| {
             !endpoint.advance() && {
                 let may_sleep = endpoint.backend().arm(&mut Sleep::new(Duration::ZERO, false));
                 endpoint.backend().disarm();
                 may_sleep
             }
         };
-        (0..SETTLING_ROUNDS).any(|_| self.with(&mut is_idle));
+        (0..SETTLING_ROUNDS).any(|_| self.with(is_idle));
     }
 
     /// Makes progress until `poll` gives a value or fails.

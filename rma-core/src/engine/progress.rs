@@ -20,10 +20,10 @@ impl<T: Transport> Engine<T> {
             while let Some(notice) = self.rails[rail].transport.poll() {
                 busy = true;
                 match notice {
-                    // SAFETY: the bytes stay valid until the next poll or their link's end, and a
-                    // packet that ends its link is not read after that.
                     Notice::Packet { link, bytes } => {
-                        self.on_packet(rail, link, unsafe { bytes.as_ref() })
+                        // SAFETY: the bytes stay valid until the next poll or their link's end,
+                        // and a packet that ends its link is not read after that.
+                        self.on_packet(rail, link, unsafe { bytes.as_ref() });
                     }
                     notice => self.on_notice(rail, notice),
                 }
