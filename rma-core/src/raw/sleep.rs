@@ -4,19 +4,23 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use smallvec::SmallVec;
+
+/// A descriptor for each transport and one of the caller's fit without an allocation.
+type Few<T> = SmallVec<[T; 8]>;
 
 /// Collects the descriptors and the time limit of one sleep.
 #[derive(Debug)]
 pub struct Sleep {
     watches_memory: bool,
-    descriptors: Vec<RawFd>,
+    descriptors: Few<RawFd>,
     limit: Duration,
 }
 
 impl Sleep {
     /// A sleep of at most `limit`, on nothing yet.
     pub fn new(limit: Duration, watches_memory: bool) -> Self {
-        Self { watches_memory, descriptors: Vec::new(), limit }
+        Self { watches_memory, descriptors: Few::new(), limit }
     }
 
     /// Whether a peer's write to exposed memory has to end the sleep too. A transport that cannot
@@ -55,6 +59,6 @@ impl Sleep {
         });
         let limit = Timespec::try_from(self.limit).ok();
         // Every caller looks again after a sleep, so a failure is only an early end.
-        let _ = rustix::event::poll(&mut descriptors.collect::<Vec<_>>(), limit.as_ref());
+        let _ = rustix::event::poll(&mut descriptors.collect::<Few<_>>(), limit.as_ref());
     }
 }
