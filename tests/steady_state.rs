@@ -72,6 +72,8 @@ where
         };
         run(1);
         let count = measure(|| run(1 + STEPS)).count_total;
+        // The job's last barrier must not reach a rank that is still counting.
+        rank.meet()?;
         job.finish(rank.ep).map(|()| count)
     };
     thread::scope(|scope| {
