@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::kind::ErrorKind;
 use crate::raw::{Backend, Entry, Ticket};
 
 /// What a request waits for.
@@ -19,10 +18,12 @@ pub(super) enum Pending {
 }
 
 impl Pending {
-    /// Collects it if it has ended, and returns its failure. A handle that its own endpoint calls
-    /// stale was collected before.
+    /// Collects it if it has ended, and returns its failure. A handle that its own endpoint no
+    /// longer has was collected before.
     pub fn collect(self, backend: &mut impl Backend) -> Option<crate::Result<()>> {
         let ended = match self {
+            Self::Operation(ticket) if !backend.has_ticket(ticket) => return Some(Ok(())),
+            Self::Entry(entry) if !backend.has_entry(entry) => return Some(Ok(())),
             Self::Operation(ticket) => {
                 backend.collect(ticket).map(|end| end.map(|end| (end.failure, end.peer)))
             }
@@ -31,10 +32,9 @@ impl Pending {
             }
         };
         match ended {
-            Ok(None) => None,
+            Ok(None) | Err(_) => None,
             Ok(Some((Some(kind), peer))) => Some(Err(crate::Error::from(kind).with_peer(peer))),
             Ok(Some((None, _))) => Some(Ok(())),
-            Err(error) => (error.kind() == ErrorKind::Stale).then_some(Ok(())),
         }
     }
 

@@ -182,6 +182,11 @@ unsafe impl<T: Transport> MatchEntry for Engine<T> {
         self.collect_event(entry)
     }
 
+    #[inline]
+    fn has_entry(&mut self, entry: Entry) -> bool {
+        self.tables.entries.find(entry.0).is_some()
+    }
+
     fn search(
         &mut self,
         table: Table,
@@ -241,6 +246,11 @@ unsafe impl<T: Transport> Completion for Engine<T> {
     #[inline]
     fn collect(&mut self, ticket: Ticket) -> Result<Option<Outcome>> {
         self.collect_operation(ticket)
+    }
+
+    #[inline]
+    fn has_ticket(&mut self, ticket: Ticket) -> bool {
+        self.operations.find(ticket.0).is_some()
     }
 
     #[inline]

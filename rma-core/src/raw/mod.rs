@@ -162,6 +162,9 @@ pub unsafe trait MatchEntry {
     /// The event of a tracked entry that has ended, which frees its handle.
     fn collect_entry(&mut self, entry: Entry) -> Result<Option<Event>>;
 
+    /// Whether the handle has not been freed. Asking costs less than a `Stale` error.
+    fn has_entry(&mut self, entry: Entry) -> bool;
+
     /// Shows `visit` the unexpected messages that match, oldest first, while it returns true, and
     /// removes them if `take`. Returns false if it stopped at one whose data is still arriving,
     /// which happens only with `take`.
@@ -207,6 +210,9 @@ pub unsafe trait Completion {
 
     /// The outcome of a tracked operation that has ended, which frees the ticket.
     fn collect(&mut self, ticket: Ticket) -> Result<Option<Outcome>>;
+
+    /// Whether the ticket has not been freed. Asking costs less than a `Stale` error.
+    fn has_ticket(&mut self, ticket: Ticket) -> bool;
 
     /// Whether every operation on `peer`, or on all peers, has completed remotely. Once they have,
     /// failures that nothing else reported are returned, one peer at a time, and forgotten.
