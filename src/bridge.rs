@@ -26,6 +26,17 @@ macro_rules! dispatching_enum {
     };
 }
 
+/// Marks a method that only passes its call on. `enum_dispatch` copies this attribute to its
+/// `match` and adds a plain `#[inline]`, which would override an `#[inline(always)]` beside it.
+macro_rules! forwarding {
+    (#[inline] $($method:tt)*) => { forwarding! { $($method)* } };
+    ($($method:tt)*) => {
+        #[inline(always)]
+        #[allow(unsafe_op_in_unsafe_fn, reason = "the caller's promises are passed on whole")]
+        $($method)*
+    };
+}
+
 /// Reduces a trait's methods to bare signatures, one at a time, and then emits the three layers.
 macro_rules! bridge {
     ($enum:ident, $marker:ident, $mirror:ident; $trait:ident { $($methods:tt)* }) => {
@@ -59,11 +70,9 @@ macro_rules! bridge {
         [$($safety:tt)?] $name:ident [$($generics:tt)*] [$($output:tt)*]
         [$($reference:tt)*] $(, $argument:ident: $type:ty)* $(,)?
     })*]) => {
-        // `enum_dispatch` copies each method's attributes ahead of an `#[inline]` of its own.
         #[enum_dispatch::enum_dispatch($enum)]
         trait $mirror: $trait {$(
-            #[inline(always)]
-            #[allow(unsafe_op_in_unsafe_fn)]
+            #[macro_rules_attribute::apply(forwarding!)]
             $($safety)? fn $name $($generics)* ($($reference)* self $(, $argument: $type)*) $($output)* {
                 $trait::$name(self $(, $argument)*)
             }
@@ -72,9 +81,8 @@ macro_rules! bridge {
         impl<T: $trait + $marker> $mirror for T {}
 
         // SAFETY: every call goes to the variant, which keeps the trait's promises.
-        #[allow(unsafe_op_in_unsafe_fn, reason = "the caller's promises are passed on whole")]
         unsafe impl $trait for $enum {$(
-            #[inline(always)]
+            #[macro_rules_attribute::apply(forwarding!)]
             $($safety)? fn $name $($generics)* ($($reference)* self $(, $argument: $type)*) $($output)* {
                 $mirror::$name(self $(, $argument)*)
             }
