@@ -16,7 +16,7 @@ use rma_core::{Engine, Error, ErrorKind};
 use crate::selector::Selector;
 
 /// The backends that a feature can add, enabled or not.
-const FEATURES: &[&str] = &["loopback"];
+const FEATURES: &[&str] = &["loopback", "verbs"];
 
 dispatching_enum! {
     /// Any [`Transport`] of this build.
@@ -26,6 +26,9 @@ dispatching_enum! {
         /// Shared memory between the threads and processes of one host.
         #[cfg(feature = "loopback")]
         Loopback(rma_backend_loopback::Loopback),
+        /// InfiniBand and RoCE, through libibverbs.
+        #[cfg(feature = "verbs")]
+        Verbs(rma_backend_verbs::Verbs),
         /// The seeded simulation, within one process.
         Sim(Sim),
     }
@@ -54,6 +57,8 @@ impl Selector {
         vec![
             #[cfg(feature = "loopback")]
             Self::Loopback,
+            #[cfg(feature = "verbs")]
+            Self::Verbs(None),
             Self::Sim(SimOptions::default()),
         ]
     }
@@ -70,6 +75,11 @@ fn transports(selector: &Selector) -> Result<Vec<AnyTransport>> {
         Selector::Auto => return automatic(),
         #[cfg(feature = "loopback")]
         Selector::Loopback => rma_backend_loopback::Loopback::open()?.into(),
+        #[cfg(feature = "verbs")]
+        Selector::Verbs(settings) => {
+            rma_backend_verbs::Verbs::open(&settings.as_deref().unwrap_or_default().parse()?)?
+                .into()
+        }
         Selector::Sim(options) => Sim::open(*options)?.into(),
         _ => return Err(not_compiled(selector)),
     };

@@ -10,6 +10,7 @@ pub use crate::atomic::{AtomicOp, AtomicSpec, Datatype};
 pub use crate::error::{Error, Result};
 pub use crate::kind::ErrorKind;
 pub use crate::memory::block::Block;
+pub use crate::memory::racy::copy as racy_copy;
 pub use crate::raw::sleep::Sleep;
 pub use crate::settings::unreachable_after;
 

@@ -1,0 +1,90 @@
+//! What an endpoint keeps for one peer.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rma_core::ErrorKind;
+use rma_core::transport::Link;
+
+use crate::address::Address;
+use crate::ibv::{QueuePair, Route};
+use crate::sends::Sends;
+use crate::witness::Inquiry;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    /// Requests wait until the peer can receive.
+    Greeting,
+    Open,
+    /// The queue pair is in error. Until the given time, completions that were on their way can
+    /// arrive, and the witness can show that the peer is gone.
+    Failing(ErrorKind, Instant),
+    /// The queue pair is destroyed, and the notice is queued.
+    Failed(ErrorKind),
+    /// The notice has been taken.
+    Down(ErrorKind),
+}
+
+pub struct Connection {
+    /// It comes before `sends`, so that it is destroyed before the memory that it uses.
+    pub pair: Option<QueuePair>,
+    pub sends: Sends,
+    pub state: State,
+    /// The engine knows this link. A connection outlasts `disconnect`, since the peer may go on.
+    pub is_linked: bool,
+    pub peer: Address,
+    pub session: u64,
+    /// The peer's session that our queue pair is connected to, or zero.
+    pub peer_session: u64,
+    pub route: Option<Arc<Route>>,
+    pub owes_greeting: bool,
+    /// The peer or its NIC has shown life since the last review.
+    pub was_heard: bool,
+    /// For how long a handshake has had no sign of life.
+    pub silence: Duration,
+    pub inquiry: Inquiry,
+}
+
+impl Connection {
+    pub fn is_live(&self) -> bool {
+        matches!(self.state, State::Greeting | State::Open)
+    }
+}
+
+/// Connections by link.
+#[derive(Default)]
+pub struct Connections {
+    slots: Vec<Option<Connection>>,
+    free: Vec<Link>,
+}
+
+impl Connections {
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.free.len()
+    }
+
+    /// Every link that is in use, and some that are not.
+    pub fn links(&self) -> impl Iterator<Item = Link> + use<> {
+        (0..self.slots.len() as u32).map(Link)
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, link: Link) -> Option<&mut Connection> {
+        self.slots.get_mut(link.0 as usize)?.as_mut()
+    }
+
+    pub fn insert(&mut self, connection: Connection) -> Link {
+        let link = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            Link(self.slots.len() as u32 - 1)
+        });
+        self.slots[link.0 as usize] = Some(connection);
+        link
+    }
+
+    pub fn remove(&mut self, link: Link) {
+        if self.slots[link.0 as usize].take().is_some() {
+            self.free.push(link);
+        }
+    }
+}

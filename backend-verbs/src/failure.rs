@@ -1,0 +1,196 @@
+//! Finding out that a peer is gone or unreachable, and taking its link down.
+//!
+//! A link that is quiet gets a probe, which the peer's NIC answers. If the NIC does not, or there is
+//! no queue pair yet, the peer's witness is asked. Only a refusal means death; silence from the
+//! whole host, for the whole time limit, means that it is unreachable.
+
+use std::time::{Duration, Instant};
+
+use rma_core::ErrorKind;
+use rma_core::transport::{Link, Notice};
+use rustix::time::{ClockId, clock_gettime};
+use unirma_rdma_sys::*;
+
+use crate::connection::State;
+use crate::datagrams::says;
+use crate::endpoint::Verbs;
+use crate::witness::Testimony;
+
+/// How often links are reviewed. Finding a death takes at most four reviews.
+const REVIEW: Duration = Duration::from_millis(200);
+/// How often failing links are looked at, and how long completions get to leave the NIC.
+const SETTLE: Duration = Duration::from_millis(4);
+/// A dying process loses its registrations before its witness, so errors can precede a refusal.
+const INQUEST: Duration = Duration::from_millis(300);
+/// How long closing waits for its farewells to leave. Probes make up for any that do not.
+const FAREWELL: Duration = Duration::from_millis(200);
+
+/// Times on the coarse clock, which is cheap enough to read at every poll.
+pub struct Schedule {
+    reviewed: Duration,
+    due: Duration,
+}
+
+#[inline(always)]
+fn now() -> Duration {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+impl Schedule {
+    pub fn new() -> Self {
+        Self { reviewed: now(), due: now() + REVIEW }
+    }
+
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        now() >= self.due
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.due.saturating_sub(now())
+    }
+}
+
+impl Verbs {
+    #[cold]
+    pub(crate) fn attend(&mut self) {
+        let now = now();
+        let elapsed = now - self.schedule.reviewed;
+        if elapsed >= REVIEW {
+            self.schedule.reviewed = now;
+            self.witness.answer(self.address.name);
+            self.registry.trim();
+            // The time for which we ourselves were away says little about a peer.
+            let watched = elapsed.min(self.unreachable_after / 3);
+            self.connections.links().for_each(|link| self.review(link, watched));
+        }
+        for link in std::mem::take(&mut self.failing) {
+            self.conclude(link);
+        }
+        self.schedule.due =
+            if self.failing.is_empty() { self.schedule.reviewed + REVIEW } else { now + SETTLE };
+    }
+
+    fn review(&mut self, link: Link, watched: Duration) {
+        let Some(connection) = self.connections.get(link).filter(|c| c.is_live()) else { return };
+        if std::mem::take(&mut connection.was_heard) {
+            return connection.inquiry.withdraw();
+        }
+        let is_open = connection.state == State::Open;
+        if is_open && !connection.sends.expects_completion() {
+            return self.probe(link);
+        }
+        match connection.inquiry.pursue() {
+            Testimony::Gone => return self.fail(link, ErrorKind::PeerGone),
+            // The NIC keeps the time limit itself, and tells a full receive queue from silence.
+            _ if is_open => return,
+            Testimony::Alive => connection.silence = Duration::ZERO,
+            Testimony::Silent => connection.silence += watched,
+            Testimony::Lost => connection.silence = self.unreachable_after,
+        }
+        if connection.silence >= self.unreachable_after {
+            self.fail(link, ErrorKind::PeerUnreachable);
+        } else {
+            self.greet(link);
+        }
+    }
+
+    /// Makes sure that an open link will have a completion.
+    pub(crate) fn probe(&mut self, link: Link) {
+        if let Some(connection) = self.connections.get(link).filter(|c| c.state == State::Open)
+            && let Some(pair) = &connection.pair
+            && !connection.sends.probe(pair)
+        {
+            self.fail(link, ErrorKind::Fabric);
+        }
+    }
+
+    /// Begins to take a link down. Only news of the peer's death changes the first reason.
+    #[cold]
+    pub(crate) fn fail(&mut self, link: Link, kind: ErrorKind) {
+        let Some(connection) = self.connections.get(link) else { return };
+        let is_gone = kind == ErrorKind::PeerGone;
+        match (connection.state, &connection.pair) {
+            (State::Greeting | State::Open, Some(pair)) => {
+                // Destroying it stops a queue pair that refuses this.
+                let _ = pair.enter(IBV_QPS_ERR, ibv_qp_attr::default(), 0);
+                self.failing.push(link);
+            }
+            (State::Failing(first, _), _) if is_gone && first != kind => {}
+            _ => return,
+        }
+        let patience = if is_gone { SETTLE } else { INQUEST };
+        connection.state = State::Failing(kind, Instant::now() + patience);
+        self.schedule.due = self.schedule.due.min(now() + SETTLE);
+    }
+
+    fn conclude(&mut self, link: Link) {
+        let Some(connection) = self.connections.get(link) else { return };
+        let State::Failing(kind, until) = connection.state else { return };
+        if kind != ErrorKind::PeerGone && connection.inquiry.pursue() == Testimony::Gone {
+            self.fail(link, ErrorKind::PeerGone);
+        } else if Instant::now() >= until {
+            return self.bury(link);
+        }
+        self.failing.push(link);
+    }
+
+    fn bury(&mut self, link: Link) {
+        // Destroying a queue pair may discard its completions, and with them packets and buffers.
+        while self.reap() {}
+        let Some(connection) = self.connections.get(link) else { return };
+        let State::Failing(kind, _) = connection.state else { return };
+        if let Some(pair) = connection.pair.take() {
+            self.by_queue_pair.remove(&pair.number());
+        }
+        connection.state = State::Failed(kind);
+        connection.inquiry.withdraw();
+        self.credit += connection.sends.abandon();
+        self.release(link, Some(kind));
+        let gone = kind == ErrorKind::PeerGone;
+        if !gone {
+            self.tell(link, says::RESET);
+        }
+        self.notices.push_back((Notice::Down { link, gone }, None));
+    }
+
+    /// Takes a link's last notice, and returns whether the engine is to hear it.
+    #[cold]
+    pub(crate) fn take_down(&mut self, link: Link) -> bool {
+        let Some(connection) = self.connections.get(link) else { return false };
+        if let State::Failed(kind) = connection.state {
+            connection.state = State::Down(kind);
+        }
+        self.by_address.remove(&connection.peer);
+        let is_linked = connection.is_linked;
+        if !is_linked {
+            self.connections.remove(link);
+        }
+        is_linked
+    }
+
+    /// Waits for the device, and discards everything but the ends of our datagrams.
+    fn await_datagrams(&mut self, deadline: Instant, done: fn(&Self) -> bool) {
+        while !done(self) && Instant::now() < deadline {
+            if !self.reap_datagrams() {
+                std::thread::sleep(Duration::from_micros(50));
+            }
+        }
+    }
+}
+
+impl Drop for Verbs {
+    fn drop(&mut self) {
+        // Before anyone can learn that this transport is gone, it has stopped touching their memory.
+        for link in self.connections.links() {
+            self.connections.get(link).and_then(|connection| connection.pair.take());
+        }
+        let deadline = Instant::now() + FAREWELL;
+        for link in self.connections.links() {
+            self.await_datagrams(deadline, |verbs| verbs.datagrams.has_room());
+            self.tell(link, says::GOODBYE);
+        }
+        self.await_datagrams(deadline, |verbs| verbs.datagrams.is_idle());
+    }
+}
