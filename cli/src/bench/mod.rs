@@ -32,6 +32,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         file.with_context(|| cannot_plot(path))?;
     }
     if Job::is_launched() {
+        ensure!(
+            args.backend.spans_processes(),
+            "{} joins only threads of one process; run this without a launcher",
+            args.backend
+        );
         let cpu = env::var(CPU_VARIABLE).ok().and_then(|cpu| cpu.parse().ok());
         be_rank(Job::from_env()?, cpu, args, &cases)?;
     } else if args.backend.spans_processes() {

@@ -64,6 +64,7 @@ fn the_ranks_of_a_launcher_are_used() {
     };
     assert_eq!(rows(&mut under(2), "loopback"), ["match-deep 16 ns/msg"]);
     assert_fails(&mut under(3), 1, &["needs 2 ranks", "started 3"]);
+    assert_fails(under(2).args(["--backend", "sim"]), 1, &["without a launcher"]);
 }
 
 #[test]
