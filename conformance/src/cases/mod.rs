@@ -17,4 +17,18 @@ macro_rules! groups {
 groups! {
     peers
     keyed
+    matching
+    offsets
+    overflow
+    search
+    flow
+    unlink
+    oneself
+    completion
+    order
+    triggers
+    pressure
+    progress
+    layers
+    threads
 }
