@@ -40,8 +40,14 @@ pub(super) struct Habits {
     pub spare: Vec<(Pending, bool)>,
 }
 
-/// Ends a wait by returning true.
-pub(super) type Check<'a, B> = &'a mut dyn FnMut(&mut Endpoint<B>) -> bool;
+/// A sleep that has been prepared. It is ended whether or not it is taken.
+#[doc(hidden)]
+pub struct Nap {
+    pub(super) sleep: Sleep,
+    pub(super) may_sleep: bool,
+    /// For a thread that sleeps behind another: how many sleeps had ended when it prepared.
+    pub(super) behind: Option<u64>,
+}
 
 /// How a [`Port`] reaches its backend: [`Exclusive`] or [`Locked`](crate::Locked).
 pub trait Driver: Sized + Send + sealed::Sealed + 'static {
@@ -54,13 +60,18 @@ pub trait Driver: Sized + Send + sealed::Sealed + 'static {
     #[doc(hidden)]
     fn with<R>(port: &mut Port<Self>, call: impl FnOnce(&mut Endpoint<Self::Backend>) -> R) -> R;
 
-    /// Makes progress and checks. Returns whether there was work, and the check's answer.
+    /// As `with`, but other threads hear of it only if `poll` has an answer.
     #[doc(hidden)]
-    fn round(port: &mut Port<Self>, check: Check<'_, Self::Backend>) -> (bool, bool);
+    fn look<R>(
+        port: &mut Port<Self>,
+        poll: impl FnOnce(&mut Endpoint<Self::Backend>) -> Option<R>,
+    ) -> Option<R>;
 
-    /// Sleeps unless the check, made after arming, ends the wait. Returns its answer.
     #[doc(hidden)]
-    fn sleep(port: &mut Port<Self>, sleep: Sleep, check: Check<'_, Self::Backend>) -> bool;
+    fn prepare_nap(port: &mut Port<Self>, sleep: Sleep) -> Nap;
+
+    #[doc(hidden)]
+    fn end_nap(port: &mut Port<Self>, nap: Nap);
 
     #[doc(hidden)]
     fn on_drop(port: &mut Port<Self>);
@@ -127,18 +138,22 @@ impl<B: Backend> Driver for Exclusive<B> {
     }
 
     #[inline(always)]
-    fn round(port: &mut Port<Self>, check: Check<'_, B>) -> (bool, bool) {
-        (port.advance(), check(port))
+    fn look<R>(
+        port: &mut Port<Self>,
+        poll: impl FnOnce(&mut Port<Self>) -> Option<R>,
+    ) -> Option<R> {
+        poll(port)
     }
 
-    fn sleep(port: &mut Port<Self>, mut sleep: Sleep, check: Check<'_, B>) -> bool {
-        let may_sleep = port.backend().arm(&mut sleep);
-        let ended = check(port);
-        if may_sleep && !ended {
-            sleep.run();
+    fn prepare_nap(port: &mut Port<Self>, mut sleep: Sleep) -> Nap {
+        Nap { may_sleep: port.backend().arm(&mut sleep), sleep, behind: None }
+    }
+
+    fn end_nap(port: &mut Port<Self>, nap: Nap) {
+        if nap.may_sleep {
+            nap.sleep.run();
         }
         port.backend().disarm();
-        ended
     }
 
     fn on_drop(port: &mut Port<Self>) {
@@ -221,7 +236,7 @@ impl<D: Driver> Port<D> {
     /// Does a bounded amount of work without blocking, and returns whether there was any.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        D::round(self, &mut |_| false).0
+        D::look(self, |endpoint| endpoint.advance().then_some(())).is_some()
     }
 
     /// Makes progress until only a peer could give the endpoint more to do, or for a few
@@ -240,6 +255,9 @@ impl<D: Driver> Port<D> {
     }
 
     /// Makes progress until `poll` gives a value or fails.
+    ///
+    /// `poll` is called from one place and all else is out of line, so that its state and its
+    /// answer stay in registers.
     #[inline(always)]
     pub(super) fn drive<R>(
         &mut self,
@@ -248,60 +266,51 @@ impl<D: Driver> Port<D> {
         watch: Watch,
         mut poll: impl FnMut(&mut Endpoint<D::Backend>) -> Result<Option<R>>,
     ) -> Result<R> {
-        // Most waits end at once or after one round, so those two looks are inline.
-        let mut progressed = false;
-        let mut answer = self.with(
-            #[inline(always)]
-            |endpoint| loop {
-                let answer = poll(endpoint).transpose();
-                if answer.is_some() || std::mem::replace(&mut progressed, true) {
-                    break answer;
-                }
-                endpoint.advance();
-            },
-        );
-        if answer.is_none() {
-            let mut late = None;
-            let waited = self.keep_driving(limit, watch, &mut |endpoint| {
-                late = poll(endpoint).transpose();
-                late.is_some()
-            });
-            answer = waited.map_or_else(|error| Some(Err(error)), |()| late);
+        let mut course = None;
+        let waiter = Waiter { port: self, course: &mut course };
+        loop {
+            let error = match D::look(
+                waiter.port,
+                #[inline(always)]
+                |endpoint| poll(endpoint).transpose(),
+            ) {
+                Some(Ok(answer)) => return Ok(answer),
+                Some(Err(error)) => error,
+                None => match waiter.port.pass_time(waiter.course, limit, watch) {
+                    Ok(()) => continue,
+                    Err(error) => error,
+                },
+            };
+            return Err(waiter.port.explain(operation, error));
         }
-        answer.expect("a wait ends with an answer").map_err(|error| self.explain(operation, error))
     }
 
+    /// Does what comes between two looks: a pause or a sleep, and then progress.
     #[inline(never)]
-    fn keep_driving(
+    fn pass_time(
         &mut self,
+        course: &mut Option<Course>,
         limit: Duration,
         watch: Watch,
-        check: Check<'_, D::Backend>,
     ) -> Result<()> {
-        let mut patience = Patience::new(limit);
-        let mut busy = false;
-        loop {
-            if let Some(nap) = patience.pause(busy, &mut self.habits.crowding)?
-                && self.nap(nap, patience.idle(), watch, check)?
-            {
-                return Ok(());
-            }
-            let ended;
-            (busy, ended) = D::round(self, check);
-            if ended {
-                return Ok(());
-            }
+        let Some(Course { patience, busy, nap }) = course else {
+            *course =
+                Some(Course { patience: Patience::new(limit), busy: self.progress(), nap: None });
+            return Ok(());
+        };
+        if let Some(nap) = nap.take() {
+            D::end_nap(self, *nap);
+        } else if let Some(longest) = patience.pause(*busy, &mut self.habits.crowding)? {
+            // The caller looks once more between arming and sleeping.
+            *nap = Some(Box::new(self.prepare_nap(longest, patience.idle(), watch)?));
+            return Ok(());
         }
+        *busy = self.progress();
+        Ok(())
     }
 
     #[cold]
-    fn nap(
-        &mut self,
-        nap: Duration,
-        idle: Duration,
-        watch: Watch,
-        check: Check<'_, D::Backend>,
-    ) -> Result<bool> {
+    fn prepare_nap(&mut self, longest: Duration, idle: Duration, watch: Watch) -> Result<Nap> {
         use crate::raw::Endpoint as _;
         // Another thread may yet drain a shared endpoint's queue.
         if !D::IS_SHARED && self.with(|endpoint| endpoint.backend().is_stalled()) && idle > STALL {
@@ -309,12 +318,34 @@ impl<D: Driver> Port<D> {
                 return Err(ErrorKind::QueueFull.into());
             }
             self.with(|endpoint| endpoint.backend().admit_held());
-            return Ok(false);
         }
         let mut sleep =
-            Sleep::new(if watch.memory { nap.min(MEMORY_NAP) } else { nap }, watch.memory);
+            Sleep::new(if watch.memory { longest.min(MEMORY_NAP) } else { longest }, watch.memory);
         watch.descriptor.into_iter().for_each(|descriptor| sleep.on_raw(descriptor));
-        Ok(D::sleep(self, sleep, check))
+        Ok(D::prepare_nap(self, sleep))
+    }
+}
+
+/// A wait that did not end at its first look.
+struct Course {
+    patience: Patience,
+    /// Whether the last round of progress did any work.
+    busy: bool,
+    nap: Option<Box<Nap>>,
+}
+
+/// Ends a nap that a wait prepared and did not take.
+struct Waiter<'a, D: Driver> {
+    port: &'a mut Port<D>,
+    course: &'a mut Option<Course>,
+}
+
+impl<D: Driver> Drop for Waiter<'_, D> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(nap) = self.course.as_mut().and_then(|course| course.nap.take()) {
+            D::end_nap(self.port, Nap { may_sleep: false, ..*nap });
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::port::{Check, Driver, Endpoint, Port, Watch, sealed};
+use super::port::{Driver, Endpoint, Nap, Port, Watch, sealed};
 use crate::error::{Error, Refused, Result};
 use crate::kind::ErrorKind;
 use crate::raw::{Backend, Sleep};
@@ -59,6 +59,8 @@ struct State<B: Backend> {
     endpoint: Endpoint<B>,
     has_leader: bool,
     is_kicked: bool,
+    /// How many leaders have woken.
+    naps: u64,
 }
 
 impl<B: Backend> Hub<B> {
@@ -86,44 +88,47 @@ impl<B: Backend> Driver for Locked<B> {
         call(&mut state.endpoint)
     }
 
-    fn round(port: &mut Port<Self>, check: Check<'_, B>) -> (bool, bool) {
-        let hub = &*port.driver.hub;
+    #[inline]
+    fn look<R>(
+        port: &mut Port<Self>,
+        poll: impl FnOnce(&mut Endpoint<B>) -> Option<R>,
+    ) -> Option<R> {
         let mut state = port.driver.visit();
-        let (busy, ended) = (state.endpoint.advance(), check(&mut state.endpoint));
-        if busy || ended {
-            hub.wake(&mut state);
-        }
-        (busy, ended)
+        poll(&mut state.endpoint).inspect(|_| port.driver.hub.wake(&mut state))
     }
 
-    fn sleep(port: &mut Port<Self>, mut sleep: Sleep, check: Check<'_, B>) -> bool {
+    fn prepare_nap(port: &mut Port<Self>, mut sleep: Sleep) -> Nap {
         let hub = &*port.driver.hub;
         let mut state = hub.state.lock();
-        if state.has_leader {
-            if check(&mut state.endpoint) {
-                hub.wake(&mut state);
-                return true;
-            }
+        if std::mem::replace(&mut state.has_leader, true) {
             if sleep.watches_more_than_the_backend() {
                 sleep.at_most(FOLLOWER_NAP);
             }
-            hub.changed.wait_for(&mut state, sleep.limit());
-            return false;
+            return Nap { sleep, may_sleep: true, behind: Some(state.naps) };
         }
-        let may_sleep = state.endpoint.backend().arm(&mut sleep);
-        let ended = check(&mut state.endpoint);
-        if may_sleep && !ended {
-            sleep.on(hub.kick.as_fd());
-            state.has_leader = true;
-            MutexGuard::unlocked(&mut state, || sleep.run());
-            state.has_leader = false;
-            if std::mem::take(&mut state.is_kicked) {
-                let _ = rustix::io::read(&hub.kick, &mut [0; 8]);
+        sleep.on(hub.kick.as_fd());
+        Nap { may_sleep: state.endpoint.backend().arm(&mut sleep), sleep, behind: None }
+    }
+
+    fn end_nap(port: &mut Port<Self>, nap: Nap) {
+        let hub = &*port.driver.hub;
+        if let Some(naps) = nap.behind {
+            let mut state = hub.state.lock();
+            if nap.may_sleep && state.naps == naps {
+                hub.changed.wait_for(&mut state, nap.sleep.limit());
             }
-            hub.changed.notify_all();
+            return;
+        }
+        if nap.may_sleep {
+            nap.sleep.run();
+        }
+        let mut state = hub.state.lock();
+        (state.has_leader, state.naps) = (false, state.naps + 1);
+        if std::mem::take(&mut state.is_kicked) {
+            let _ = rustix::io::read(&hub.kick, &mut [0; 8]);
         }
         state.endpoint.backend().disarm();
-        ended
+        hub.changed.notify_all();
     }
 
     fn on_drop(_: &mut Port<Self>) {}
@@ -140,7 +145,8 @@ impl<B: Backend> Endpoint<B> {
             }
         };
         let habits = self.habits.clone();
-        let state = Mutex::new(State { endpoint: self, has_leader: false, is_kicked: false });
+        let state =
+            Mutex::new(State { endpoint: self, has_leader: false, is_kicked: false, naps: 0 });
         Ok(Port {
             driver: Locked::new(Arc::new(Hub {
                 state,

@@ -42,22 +42,25 @@ impl<T: Transport> Engine<T> {
             && options.local_offset.is_none()
             && !options.no_truncate
             && memory.layout.is_none();
-        Ok(Entry(self.tables.entries.insert(EntryState {
-            bits: pattern.bits,
-            ignore: pattern.ignore,
-            source,
-            table: table.index(),
-            stage: Stage::Dormant,
-            is_plain,
-            sequence: 0,
-            memory: Held::new(memory),
-            is_tracked,
-            active: 0,
-            unexpected: 0,
-            cursor: 0,
-            options,
-            event: None,
-        })))
+        Ok(Entry(self.tables.entries.insert_with(
+            #[inline(always)]
+            || EntryState {
+                bits: pattern.bits,
+                ignore: pattern.ignore,
+                source,
+                table: table.index(),
+                stage: Stage::Dormant,
+                is_plain,
+                sequence: 0,
+                memory: Held::new(memory),
+                is_tracked,
+                active: 0,
+                unexpected: 0,
+                cursor: 0,
+                options,
+                event: None,
+            },
+        )))
     }
 
     /// Lets a dormant entry claim unexpected messages, and links it if they do not spend it.

@@ -65,7 +65,7 @@ impl<T: Transport> Engine<T> {
     pub(super) fn open_operation(&mut self, audience: Audience) -> u32 {
         self.peers[audience.peer].open_operations += 1;
         self.unsettle(audience.peer);
-        let operation = Outgoing {
+        let operation = || Outgoing {
             audience,
             source: Held::default(),
             sink: Held::default(),
@@ -77,7 +77,7 @@ impl<T: Transport> Engine<T> {
             has_ended: false,
             outcome: None,
         };
-        self.operations.insert(operation).slot()
+        self.operations.insert_with(operation).slot()
     }
 
     /// Undoes `open_operation` for one that could not be sent.
@@ -190,7 +190,7 @@ impl<T: Transport> Engine<T> {
         let operation = &mut self.operations[slot];
         let audience = operation.audience;
         if audience.track == Track::Nothing {
-            self.operations.remove(slot);
+            self.operations.discard(slot);
         } else {
             operation.has_ended = true;
             operation.outcome.get_or_insert(outcome);
@@ -219,7 +219,7 @@ impl<T: Transport> Engine<T> {
         let operation = self.operations.get(ticket.0)?;
         let Some(outcome) = operation.outcome.take() else { return Ok(None) };
         if operation.has_ended {
-            self.operations.remove(ticket.0.slot());
+            self.operations.discard(ticket.0.slot());
         } else {
             operation.audience.track = Track::Nothing;
             self.operations.disown(ticket.0.slot());

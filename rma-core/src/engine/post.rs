@@ -21,13 +21,12 @@ fn invalid(cause: String) -> Error {
 /// Whether the lengths of an atomic suit it.
 #[inline(always)]
 pub fn is_well_formed(op: &Op<'_>) -> bool {
-    op.verb.atomic().is_none_or(|spec| {
-        let size = spec.datatype.size();
-        spec.op.applies_to(spec.datatype)
-            && op.source.len & (size - 1) == 0
-            && (!spec.op.takes_operand() || op.source.len == size)
-            && (!op.verb.fetches() || op.sink.len == op.source.len)
-    })
+    let Some(spec) = op.verb.atomic() else { return true };
+    let size = spec.datatype.size();
+    spec.op.applies_to(spec.datatype)
+        && op.source.len & (size - 1) == 0
+        && (!spec.op.takes_operand() || op.source.len == size)
+        && (!op.verb.fetches() || op.sink.len == op.source.len)
 }
 
 #[cold]

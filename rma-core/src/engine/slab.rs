@@ -67,10 +67,22 @@ impl<T> Slab<T> {
     /// Adds an object. The caller has checked for room, or a window bounds the number.
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> Id {
-        let slot = self.free.pop().unwrap_or_else(|| self.grow());
-        let id = self.generations.next(slot);
+        self.insert_with(
+            #[inline(always)]
+            || value,
+        )
+    }
+
+    /// As `insert`, but the object is built in its slot.
+    #[inline(always)]
+    pub fn insert_with(&mut self, build: impl FnOnce() -> T) -> Id {
+        let slot = match self.free.pop() {
+            Some(slot) => slot,
+            None => self.grow(),
+        };
+        let (id, place) = (self.generations.next(slot), &mut self.slots[slot as usize]);
         // The slot is empty, and forgetting says so to the compiler.
-        std::mem::forget(self.slots[slot as usize].replace((id, value)));
+        std::mem::forget(place.replace((id, build())));
         id
     }
 
@@ -85,6 +97,13 @@ impl<T> Slab<T> {
     pub fn remove(&mut self, slot: u32) -> T {
         self.free.push(slot);
         self.slots[slot as usize].take().expect("the slot is in use").1
+    }
+
+    /// As `remove`, but the object is dropped in its slot.
+    #[inline(always)]
+    pub fn discard(&mut self, slot: u32) {
+        self.slots[slot as usize] = None;
+        self.free.push(slot);
     }
 
     #[inline(always)]

@@ -234,7 +234,8 @@ impl Tables {
     /// Frees an entry that is on no list.
     #[inline(always)]
     pub fn remove(&mut self, slot: u32) {
-        let table = self.entries.remove(slot).table;
+        let table = self.entries[slot].table;
+        self.entries.discard(slot);
         self.of(table).entries -= 1;
     }
 
