@@ -16,7 +16,7 @@ use rma_core::{Engine, Error, ErrorKind};
 use crate::selector::Selector;
 
 /// The backends that a feature can add, enabled or not.
-const FEATURES: &[&str] = &["loopback", "verbs"];
+const FEATURES: &[&str] = &["loopback", "ofi", "verbs"];
 
 dispatching_enum! {
     /// Any [`Transport`] of this build.
@@ -26,6 +26,9 @@ dispatching_enum! {
         /// Shared memory between the threads and processes of one host.
         #[cfg(feature = "loopback")]
         Loopback(rma_backend_loopback::Loopback),
+        /// libfabric.
+        #[cfg(feature = "ofi")]
+        Ofi(rma_backend_ofi::Ofi),
         /// InfiniBand and RoCE, through libibverbs.
         #[cfg(feature = "verbs")]
         Verbs(rma_backend_verbs::Verbs),
@@ -57,6 +60,8 @@ impl Selector {
         vec![
             #[cfg(feature = "loopback")]
             Self::Loopback,
+            #[cfg(feature = "ofi")]
+            Self::Ofi(None),
             #[cfg(feature = "verbs")]
             Self::Verbs(None),
             Self::Sim(SimOptions::default()),
@@ -75,6 +80,10 @@ fn transports(selector: &Selector) -> Result<Vec<AnyTransport>> {
         Selector::Auto => return automatic(),
         #[cfg(feature = "loopback")]
         Selector::Loopback => rma_backend_loopback::Loopback::open()?.into(),
+        #[cfg(feature = "ofi")]
+        Selector::Ofi(settings) => {
+            rma_backend_ofi::Ofi::open(&settings.as_deref().unwrap_or_default().parse()?)?.into()
+        }
         #[cfg(feature = "verbs")]
         Selector::Verbs(settings) => {
             rma_backend_verbs::Verbs::open(&settings.as_deref().unwrap_or_default().parse()?)?
@@ -91,6 +100,8 @@ fn automatic() -> Result<Vec<AnyTransport>> {
     cfg_if! {
         if #[cfg(feature = "loopback")] {
             transports(&Selector::Loopback)
+        } else if #[cfg(feature = "ofi")] {
+            transports(&Selector::Ofi(None))
         } else {
             let error = Error::new(ErrorKind::Unavailable, "this build has no fabric to choose");
             Err(error.remedy("build with the `loopback` feature, or name a backend"))

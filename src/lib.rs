@@ -51,6 +51,8 @@ mod selector;
 
 pub use backend::{AnyBackend, AnyTransport, open, open_backend, open_endpoint};
 pub use job::{JOB_TABLE, Job, Peers, Remotes};
+#[cfg(feature = "ofi")]
+pub use rma_backend_ofi::OfiOptions;
 /// The forms of [`Endpoint`], [`Shared`] and [`Scope`] that take any [`Backend`].
 pub use rma_core as core;
 pub use rma_core::*;

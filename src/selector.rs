@@ -32,7 +32,7 @@ pub enum Selector {
     Loopback,
     /// `sim` or `sim:seed=7,packets`: a seeded simulation within one process.
     Sim(SimOptions),
-    /// `ofi` or `ofi:PROVIDER`: libfabric.
+    /// `ofi`, `ofi:PROVIDER` or `ofi:PROVIDER,listen=HOST:PORT`: libfabric.
     Ofi(Option<String>),
     /// `verbs` or `verbs:DEVICE`: libibverbs.
     Verbs(Option<String>),
@@ -65,9 +65,29 @@ impl Selector {
         }
     }
 
+    /// The selector for a rank whose job has other hosts. A backend that listens on loopback by
+    /// default then listens on the network.
+    pub fn across_hosts(&self) -> Result<Self> {
+        Ok(match self {
+            #[cfg(feature = "ofi")]
+            Self::Ofi(settings) => {
+                let options: crate::OfiOptions = settings.as_deref().unwrap_or_default().parse()?;
+                options.across_hosts().into()
+            }
+            other => other.clone(),
+        })
+    }
+
     /// Whether ranks may be processes. Otherwise they have to be threads.
     pub fn spans_processes(&self) -> bool {
         !matches!(self, Self::Sim(_))
+    }
+}
+
+#[cfg(feature = "ofi")]
+impl From<crate::OfiOptions> for Selector {
+    fn from(options: crate::OfiOptions) -> Self {
+        Self::Ofi(Some(options.to_string()).filter(|settings| !settings.is_empty()))
     }
 }
 

@@ -10,7 +10,7 @@ use super::bootstrap::Seat;
 use super::ranks::{Peers, Remotes};
 use super::step::{self, Call, Steps};
 use super::{Job, collectives, timed_out_before};
-use crate::backend::{open, open_endpoint};
+use crate::backend::open_endpoint;
 use crate::selector::Selector;
 
 /// How long closing waits. Every rank is closing by then, so only a fault takes this long.
@@ -35,12 +35,22 @@ impl Job {
     /// Opens an endpoint on the backend that `UNIRMA_BACKEND` names, or else on the automatic
     /// choice, and [connects](Self::connect) it. It is collective.
     pub fn endpoint(&mut self) -> Result<crate::Endpoint> {
-        self.connect_opened(open())
+        let opened = Selector::from_env().and_then(|selector| self.open(&selector));
+        self.connect_opened(opened)
     }
 
     /// As [`endpoint`](Self::endpoint), on the backend that `selector` names.
     pub fn endpoint_on(&mut self, selector: &Selector) -> Result<crate::Endpoint> {
-        self.connect_opened(open_endpoint(selector))
+        self.connect_opened(self.open(selector))
+    }
+
+    /// Opens an endpoint that every rank can reach, and does not connect it. In a job on one host,
+    /// it listens on loopback only.
+    pub fn open(&self, selector: &Selector) -> Result<crate::Endpoint> {
+        match self.local_ranks().len() == self.size() {
+            true => open_endpoint(selector),
+            false => open_endpoint(&selector.across_hosts()?),
+        }
     }
 
     fn connect_opened(&mut self, opened: Result<crate::Endpoint>) -> Result<crate::Endpoint> {

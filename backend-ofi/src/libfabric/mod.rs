@@ -1,0 +1,15 @@
+//! Every call into libfabric.
+
+mod choice;
+mod fabric;
+mod library;
+mod offer;
+mod region;
+mod transfers;
+
+pub use choice::{choose, shm_file};
+pub use fabric::{Completion, Fabric};
+pub use library::keeping_signals;
+pub use offer::{Terms, socket_address};
+pub use region::{Descriptor, Region, Use, random};
+pub use transfers::{Local, Posted, Route};
