@@ -29,6 +29,7 @@ cases! {
     atomics_on_a_strided_entry: 2, "MAT-9";
     zero_length_messages_and_entries: 2, "MAT-10";
     misaligned_atomic_is_refused: 2, "MAT-12 MAT-6";
+    atomic_across_two_pieces_is_refused: 2, "MAT-12 MAT-9";
     table_indices_are_checked: 1, "MAT-13";
     table_closes_only_when_empty: 2, "MAT-13";
 }
@@ -503,6 +504,15 @@ fn misaligned_atomic_is_refused<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) 
     assert_moved(ring.deliver(ep, aligned)?, 8, 8, 4);
     assert_eq!(halves.to_vec(), [0, 0, u32::MAX, u32::MAX, 0, 0]);
     ring.assert_takers(ep, &[entry])
+}
+
+fn atomic_across_two_pieces_is_refused<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    let ring = Ring::open(me, ep)?;
+    let halves = lend(ep, ring.far, &[0u32; 6])?;
+    ring.link(ep, Match::ANY, Shape::segments([0..3, 4..5])?.over(&halves)?, unrestricted())?;
+    let ack = Work::ones(ep, EventKind::Atomic, 2, ring.to)?.deliver(ep, &ring)?;
+    assert_eq!((ack.failure, halves.to_vec()), (Some(ErrorKind::Misaligned), vec![0; 6]));
+    ring.assert_takers(ep, &[])
 }
 
 fn table_indices_are_checked<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {

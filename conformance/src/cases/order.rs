@@ -10,6 +10,7 @@ cases! {
     fence_orders_a_read_after_a_write: 2, "ORD-2";
     fence_orders_a_write_after_a_read: 2, "ORD-2";
     fence_orders_a_flag_after_its_data: 2, "ORD-2";
+    fences_order_triggers_that_are_held_back: 2, "ORD-2";
     fence_holds_posts_and_triggers_back: 2, "ORD-2";
     fence_neither_waits_nor_holds_other_peers: 3, "ORD-3";
 }
@@ -112,11 +113,10 @@ pub(super) fn fence_orders_writes<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>
 
 fn fence_orders_a_read_after_a_write<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
     route_pairs(me, ep, |ep, local, [first, second]| {
-        let (source, mut seen) = (filled(me, ep, 5, local.len())?, [0u64]);
+        let source = filled(me, ep, 5, local.len())?;
         ep.put(source, first)?;
         ep.fence(me.peer(me.next()))?;
-        ep.get(&mut seen, second.at(local.len() - 1))?;
-        assert_eq!(seen, [5]);
+        assert_eq!(fetch_one(ep, second.at(local.len() - 1))?, 5);
         Ok(())
     })
 }
@@ -144,6 +144,27 @@ fn fence_orders_a_flag_after_its_data<B: Backend>(me: &Rank<B>, ep: &mut Endpoin
         assert!(local.range(1..)?.to_vec() == vec![5; len], "the flag overtook the data");
         Ok(())
     })
+}
+
+fn fences_order_triggers_that_are_held_back<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    let (now, next) = (ep.counter()?.reaches(0), me.peer(me.next()));
+    route_pairs(me, ep, |ep, local, [first, second]| {
+        let (last, source) = (local.len() - 1, filled(me, ep, 5, local.len())?);
+        // Arming does not wait, so each fence finds triggers that an earlier one still holds.
+        ep.when(now, Put::new(&source, first))?;
+        ep.fence(next)?;
+        ep.when(now, Atomic::new(AtomicOp::Sum, &source, first))?;
+        ep.fence(next)?;
+        ep.when(now, Atomic::new(AtomicOp::Product, Value(3u64), second.at(last)))?;
+        ep.fence(next)?;
+        assert_eq!(fetch_one(ep, second.at(last))?, 30);
+        Ok(())
+    })
+}
+
+fn fetch_one<B: Backend>(ep: &mut Endpoint<B>, from: Route) -> Result<u64> {
+    let mut word = [0];
+    ep.get(&mut word, from).map(|()| word[0])
 }
 
 fn fence_holds_posts_and_triggers_back<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {

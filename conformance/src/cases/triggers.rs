@@ -11,6 +11,7 @@ cases! {
     arming_races_with_the_counter: 2, "TRG-1", seconds(90);
     counter_updates_can_be_triggered: 1, "TRG-1 TRG-3";
     triggered_put_signals: 2, "TRG-1";
+    triggers_keep_their_shapes: 2, "TRG-1 TRG-2";
     lent_memory_is_read_at_firing: 2, "TRG-2";
     thresholds_fire_in_order: 2, "TRG-3 ORD-1";
     ties_all_fire: 2, "TRG-3";
@@ -24,6 +25,7 @@ cases! {
     arming_refuses_what_a_post_would: 2, "TRG-5";
     failure_at_the_target_is_the_completion: 2, "TRG-5 CMP-8";
     key_revoked_before_firing: 2, "TRG-5";
+    peer_dies_before_firing: 2, "TRG-5";
     more_triggers_fire_than_the_window_holds: 2, "TRG-6 BKP-4";
     triggered_append_links_at_its_threshold: 2, "TRG-7";
     triggered_append_claims_unexpected_messages: 2, "TRG-7 OVF-2";
@@ -146,7 +148,9 @@ fn counter_updates_can_be_triggered<B: Backend>(_: &Rank<B>, ep: &mut Endpoint<B
     ep.post(start.set(2, 3))?;
     assert_settles(ep, done, 1)?;
     assert_eq!(ep.count(value)?, count(8, 3));
-    Ok(())
+    // The sum of the two fields does not wrap.
+    ep.post(start.set(u64::MAX, 1))?;
+    assert_settles(ep, done, 2)
 }
 
 fn triggered_put_signals<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
@@ -159,6 +163,21 @@ fn triggered_put_signals<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outc
     let [signal] = ring.reports(ep)?;
     assert_eq!((signal.kind, signal.header, window.local.to_vec()), (EventKind::Signal, 9, vec![5, 3]));
     assert_eq!(event(ep, ring.acks)?.kind, EventKind::Local);
+    Ok(())
+}
+
+fn triggers_keep_their_shapes<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    for place in PLACES {
+        let (window, start) = (me.window(ep, place, &[0u16; 7], Access::WRITE)?, ep.counter()?);
+        let source = Shape::segments([3..5, 0..2])?.over(lend(ep, place, &[1u16, 2, 3, 4, 5])?)?;
+        let rows = Shape::strided(2, &[(2, 4)])?;
+        ep.when(start.reaches(1), Put::new(source, window.of(me.next()).shaped(&rows)))?;
+        drop(rows);
+        ep.post(start.add(1))?;
+        ep.flush(limit())?;
+        me.barrier(ep)?;
+        assert_eq!(window.local.to_vec(), [4, 5, 0, 0, 1, 2, 0]);
+    }
     Ok(())
 }
 
@@ -402,6 +421,26 @@ fn key_revoked_before_firing<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> 
     assert!(events(ep, queue, 4)?.iter().all(|ack| ack.failure == Some(ErrorKind::Revoked)));
     me.barrier(ep)?;
     assert_eq!(buffer[0], 0);
+    Ok(())
+}
+
+fn peer_dies_before_firing<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    let (ring, start) = (Ring::open(me, ep)?, ep.counter()?);
+    for to in Words::open(me, ep, ring.far, 1)?.routes {
+        for verb in VERBS {
+            Work { to, ..Work::ones(ep, verb, 1, ring.to)? }.arm(ep, start.reaches(1), ring.acks)?;
+        }
+    }
+    me.barrier(ep)?;
+    if me.rank() == 1 {
+        return me.die(ep);
+    }
+    fails(ep.wait(start.reaches(1).from(ring.next), limit()), ErrorKind::PeerGone);
+    ep.post(start.add(1))?;
+    for ack in events(ep, ring.acks, 8)? {
+        assert_eq!((ack.failure, ack.peer), (Some(ErrorKind::PeerGone), ring.next));
+    }
+    assert_drained(ep, ring.acks);
     Ok(())
 }
 
