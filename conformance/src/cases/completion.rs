@@ -291,8 +291,10 @@ fn flush_peer_ignores_other_peers<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>
 
 fn flush_reports_a_failure_once<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
     doomed(me, ep, |ep, work| {
-        work.post(ep, Notify::NONE, Notify::NONE)?;
-        assert_eq!(fails(ep.flush(limit()), ErrorKind::NoMatch).peer(), Some(me.peer(me.next())));
+        for failures in [1, 3] {
+            (0..failures).try_for_each(|_| work.post(ep, Notify::NONE, Notify::NONE))?;
+            assert_eq!(fails(ep.flush(limit()), ErrorKind::NoMatch).peer(), Some(me.peer(me.next())));
+        }
         Ok(())
     })
 }

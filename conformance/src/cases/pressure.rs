@@ -7,6 +7,7 @@ cases! {
     done_frees_the_source: 2, "BKP-1";
     try_post_takes_no_long_borrow: 1, "BKP-1";
     slots_are_reserved_when_posting_and_arming: 2, "BKP-2";
+    queue_too_small_for_any_post_is_invalid: 1, "BKP-2";
     full_queue_holds_messages_back: 2, "BKP-3";
     full_queue_holds_signals_back: 2, "BKP-3";
     closing_the_queue_lets_messages_pass: 2, "BKP-3 CMP-10";
@@ -108,6 +109,16 @@ fn slots_are_reserved_when_posting_and_arming<B: Backend>(
     }
     me.barrier(ep)?;
     assert_eq!(words.local.to_vec(), [3, 3]);
+    Ok(())
+}
+
+fn queue_too_small_for_any_post_is_invalid<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    fails(ep.queue(0), ErrorKind::Invalid);
+    let queue = ep.queue(1)?;
+    let put = Put::new(b"lost", me.peer(0).table(TABLE)).on_remote(queue);
+    fails(ep.try_post(put.on_local(queue)), ErrorKind::Invalid);
+    ep.post(put)?;
+    assert_eq!(event(ep, queue)?.kind, EventKind::Remote);
     Ok(())
 }
 
