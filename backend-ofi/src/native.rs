@@ -34,6 +34,7 @@ pub fn limits(fabric: &Fabric, max_packet: usize) -> Option<Native> {
         // In software, each operation costs a system call or a reply, which packets share.
         min_transfer: if terms.is_software() { max_packet } else { 0 },
         atomics: Datatype::ALL.map(atomics_on),
+        signals: false,
         passive_target: false,
     })
 }
@@ -80,7 +81,9 @@ impl Ofi {
                 self.stage(slot, op, &mut work).inspect_err(|_| self.pool.give_back(slot))?;
             let (target, context) = ((route, remote), self.pool.context(slot));
             match op {
-                NativeOp::Write(_) => self.fabric.transfer(true, target, local, context),
+                NativeOp::Write(_) | NativeOp::Signal(..) => {
+                    self.fabric.transfer(true, target, local, context)
+                }
                 NativeOp::Read(_) => self.fabric.transfer(false, target, local, context),
                 NativeOp::Atomic(spec, _) => self.fabric.atomic(spec, target, local, context),
             }
@@ -121,6 +124,7 @@ impl Ofi {
             }
             NativeOp::Write(source) => (source, Use::WriteSource),
             NativeOp::Read(sink) => (sink, Use::ReadSink),
+            NativeOp::Signal(..) => return Err(ErrorKind::Invalid.into()),
         };
         work.borrows = true;
         if !self.fabric.terms.registers_local {

@@ -14,11 +14,16 @@ use crate::sends::{Held, Local};
 
 const BATCH: usize = 16;
 
-/// The fields of a completion that are valid whether or not it failed.
+/// The fields of a completion that are valid.
+#[derive(Clone, Copy)]
 struct Completion {
     id: u64,
     status: u32,
     qp: u32,
+    /// What a successful receive put in its buffer.
+    len: Option<u32>,
+    /// What a peer's write with immediate data brought.
+    immediate: Option<u32>,
 }
 
 impl Completion {
@@ -26,8 +31,15 @@ impl Completion {
     /// The device has written `wc`.
     #[inline(always)]
     unsafe fn of(wc: *const ibv_wc) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe { Self { id: (*wc).wr_id, status: (*wc).status, qp: (*wc).qp_num } }
+        // SAFETY: the caller's promise, and a successful receive has all of these fields.
+        unsafe {
+            let (id, status, qp) = ((*wc).wr_id, (*wc).status, (*wc).qp_num);
+            let received = status == IBV_WC_SUCCESS && id & kind::RECEIVE != 0;
+            let is_signal = received && (*wc).opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+            let len = (received && !is_signal).then(|| (*wc).byte_len);
+            let immediate = is_signal.then(|| u32::from_be((*wc).imm_data));
+            Self { id, status, qp, len, immediate }
+        }
     }
 }
 
@@ -78,6 +90,7 @@ impl Verbs {
             self.lent = buffer;
             match notice {
                 Notice::Packet { link, .. } => self.connections.get(link)?.is_linked = true,
+                Notice::Signal { link, .. } if !self.connections.get(link)?.is_linked => continue,
                 Notice::Down { link, .. } if !self.take_down(link) => continue,
                 _ => {}
             }
@@ -90,23 +103,18 @@ impl Verbs {
         let mut room = [MaybeUninit::uninit(); BATCH];
         let batch = self.queues.poll(&mut room);
         for wc in batch.iter().map(MaybeUninit::as_ptr) {
-            // SAFETY: the device wrote this completion, with a length if a receive succeeded.
-            let (completion, len) = unsafe {
-                let completion = Completion::of(wc);
-                let received =
-                    completion.status == IBV_WC_SUCCESS && completion.id & kind::RECEIVE != 0;
-                (completion, received.then(|| (*wc).byte_len))
-            };
+            // SAFETY: the device wrote this completion.
+            let completion = unsafe { Completion::of(wc) };
             let index = completion.id as u32;
             match completion.id & kind::MASK {
                 kind::SEND => self.on_sent(&completion),
-                kind::RECEIVE => self.on_received(completion.qp, index, len),
+                kind::RECEIVE => self.on_received(&completion),
                 kind::DATAGRAM_OUT => {
                     self.datagrams.sent(index);
                     self.send_greetings();
                 }
                 _ => {
-                    if let Some(message) = self.datagrams.receive(index, len) {
+                    if let Some(message) = self.datagrams.receive(index, completion.len) {
                         self.hear(message);
                     }
                 }
@@ -127,8 +135,13 @@ impl Verbs {
     }
 
     #[inline]
-    fn on_received(&mut self, qp: u32, index: u32, len: Option<u32>) {
+    fn on_received(&mut self, completion: &Completion) {
+        let (index, Completion { qp, len, immediate, .. }) = (completion.id as u32, *completion);
         let Some(&link) = self.by_queue_pair.get(&qp) else { return self.receives.give(index) };
+        if let Some(data) = immediate {
+            self.receives.give(index);
+            return self.notices.push_back((Notice::Signal { link, data }, None));
+        }
         let Some(len) = len.map(|len| len as usize).filter(|len| (8..=MAX_PACKET).contains(len))
         else {
             self.receives.give(index);
@@ -157,6 +170,9 @@ impl Verbs {
         connection.was_heard = true;
         self.credit += connection.sends.complete(number);
         self.release(link, None);
+        if self.connections.get(link).is_some_and(|connection| connection.sends.needs_probe()) {
+            self.probe(link);
+        }
     }
 
     /// Reports the operations of a link that have ended, and frees what they held.

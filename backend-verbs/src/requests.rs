@@ -8,7 +8,7 @@ use rma_core::transport::{
 use rma_core::{Error, ErrorKind, Result};
 use unirma_rdma_sys::*;
 
-use crate::connection::State;
+use crate::connection::{Connection, State};
 use crate::endpoint::Verbs;
 use crate::limits::{MAX_INLINE, MAX_PACKET};
 use crate::sends::{Held, Local, Request};
@@ -115,7 +115,7 @@ impl Verbs {
 
     fn check(&self, op: &NativeOp, remote: RemoteMemory) -> Result<()> {
         let is_native = match op {
-            NativeOp::Write(local) | NativeOp::Read(local) => {
+            NativeOp::Write(local) | NativeOp::Signal(local, _) | NativeOp::Read(local) => {
                 (1..=self.limits.max_transfer).contains(&local.len())
             }
             NativeOp::Atomic(spec, _) => {
@@ -130,8 +130,40 @@ impl Verbs {
         Err(Error::new(ErrorKind::Invalid, cause))
     }
 
+    /// Posts a small write straight from its source, if nothing is in the way.
+    ///
+    /// # Safety
+    /// The source is valid.
+    #[inline(always)]
+    pub(crate) unsafe fn write_inline(
+        &mut self,
+        link: Link,
+        source: NonNull<[u8]>,
+        remote: RemoteMemory,
+        context: u64,
+    ) -> bool {
+        let Some(Connection { pair: Some(pair), sends, state: State::Open, .. }) =
+            self.connections.get(link)
+        else {
+            return false;
+        };
+        let fits = source.len().wrapping_sub(1) < self.limits.inline as usize;
+        if !fits || self.credit <= 0 || !sends.can_post_at_once() {
+            return false;
+        }
+        let target = wr_rdma { remote_addr: remote.address, rkey: remote.key as u32 };
+        // SAFETY: the caller's promise.
+        let posted = unsafe { sends.write_inline(pair, entry(source, 0), target, context) };
+        self.credit -= 1;
+        if !posted {
+            self.fail(link, ErrorKind::Fabric);
+        }
+        true
+    }
+
     /// # Safety
     /// As for [`rma_core::transport::Transport::start`].
+    #[inline(never)]
     pub(crate) unsafe fn start_native(
         &mut self,
         link: Link,
@@ -151,7 +183,9 @@ impl Verbs {
         }
         let placed = match op {
             // SAFETY: the caller's promise.
-            NativeOp::Write(source) => unsafe { self.place_source(source, context) }?,
+            NativeOp::Write(source) | NativeOp::Signal(source, _) => {
+                unsafe { self.place_source(source, context) }?
+            }
             NativeOp::Read(sink) => self.place_sink(sink)?,
             NativeOp::Atomic(..) => self.staging.take().map(|b| (Local::Fetched(b), b.entry(8))),
         };
@@ -162,12 +196,16 @@ impl Verbs {
             let rdma = wr_target { rdma: wr_rdma { remote_addr, rkey } };
             (request.wr.opcode, request.wr.wr) = match op {
                 NativeOp::Write(_) => (IBV_WR_RDMA_WRITE, rdma),
+                NativeOp::Signal(_, data) => {
+                    request.wr.imm_data = data.to_be();
+                    (IBV_WR_RDMA_WRITE_WITH_IMM, rdma)
+                }
                 NativeOp::Read(_) => (IBV_WR_RDMA_READ, rdma),
                 NativeOp::Atomic(spec, value) => atomic(&spec, value, remote_addr, rkey),
             };
             request.wr.send_flags = if is_inline { IBV_SEND_INLINE } else { 0 };
             request.entry = entry;
-            if let (true, NativeOp::Write(source)) = (is_inline, op) {
+            if let (true, NativeOp::Write(source) | NativeOp::Signal(source, _)) = (is_inline, op) {
                 let to = request.inline.as_mut_ptr().cast();
                 // SAFETY: the source is valid, and short enough to go inline.
                 unsafe { racy_copy(to, source.as_ptr().cast(), source.len()) };

@@ -4,6 +4,7 @@
 //! vouches for all before it, and only then are their slots free.
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ use crate::receives::kind;
 
 /// This many requests between two polls each ring the doorbell at once. Later ones share it.
 const BURST: u32 = 8;
+/// With fewer requests than this in flight, a small write is taken to be urgent.
+const FEW: u32 = 4;
 const MAX_CHAIN: u32 = 16;
 /// The most buffers and temporary registrations that one peer can keep from the others.
 const MAX_HOARD: u32 = 32;
@@ -179,6 +182,51 @@ impl Sends {
         }
         // SAFETY: each request's memory is inline, or is held until it completes.
         first.is_null() || unsafe { pair.post(first) }
+    }
+
+    #[inline(always)]
+    pub fn can_post_at_once(&self) -> bool {
+        self.chained == 0 && self.outstanding() < self.depth - 1
+    }
+
+    /// Posts a write with no copy and no chain, where [`Sends::can_post_at_once`]. The first few in
+    /// flight are signalled. Later ones are left to [`Sends::needs_probe`], so that a long run costs
+    /// few completions. Returns false as [`Sends::ring`] does.
+    ///
+    /// # Safety
+    /// `entry` names valid memory that is short enough to go inline.
+    #[inline(always)]
+    pub unsafe fn write_inline(
+        &mut self,
+        pair: &QueuePair,
+        mut entry: ibv_sge,
+        target: wr_rdma,
+        context: u64,
+    ) -> bool {
+        let number = self.issued.wrapping_add(1);
+        let mut flags = IBV_SEND_INLINE;
+        if self.outstanding() < FEW || number.wrapping_sub(self.signalled) >= self.interval() {
+            (flags, self.signalled) = (flags | IBV_SEND_SIGNALED, number);
+        }
+        let mut request = MaybeUninit::<ibv_send_wr>::uninit();
+        let wr = request.as_mut_ptr();
+        // SAFETY: these are all the fields that a plain write has, and its data is copied at once.
+        let posted = unsafe {
+            ((*wr).wr_id, (*wr).next) = (self.tag | u64::from(number), null_mut());
+            ((*wr).sg_list, (*wr).num_sge) = (&raw mut entry, 1);
+            ((*wr).opcode, (*wr).send_flags, (*wr).imm_data) = (IBV_WR_RDMA_WRITE, flags, 0);
+            (*wr).wr.rdma = target;
+            pair.post(wr)
+        };
+        (self.issued, self.awaited) = (number, number);
+        self.held.push_back((number, Held { context: Some(context), local: Local::Inline }));
+        posted
+    }
+
+    /// Whether someone waits for a request that no completion is going to vouch for.
+    #[inline]
+    pub fn needs_probe(&self) -> bool {
+        !self.held.is_empty() && !self.expects_completion()
     }
 
     /// Whether a completion is to come.

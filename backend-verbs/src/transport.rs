@@ -35,6 +35,7 @@ unsafe impl Transport for Verbs {
                 max_inject: MAX_INLINE,
                 min_transfer: 0,
                 atomics: Datatype::ALL.map(|datatype| self.native_atomics(datatype)),
+                signals: true,
                 passive_target: true,
             }),
             emulated: self.device.is_emulated(),
@@ -131,6 +132,7 @@ unsafe impl Transport for Verbs {
         self.registry.conceal(id);
     }
 
+    #[inline(always)]
     unsafe fn start(
         &mut self,
         link: Link,
@@ -139,6 +141,13 @@ unsafe impl Transport for Verbs {
         context: u64,
     ) -> Result<bool> {
         // SAFETY: the caller's promise.
-        unsafe { self.start_native(link, op, remote, context) }
+        unsafe {
+            match op {
+                NativeOp::Write(source) if self.write_inline(link, source, remote, context) => {
+                    Ok(true)
+                }
+                _ => self.start_native(link, op, remote, context),
+            }
+        }
     }
 }

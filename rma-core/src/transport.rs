@@ -46,6 +46,8 @@ pub struct Native {
     pub min_transfer: usize,
     /// For each [`Datatype`] of up to 8 bytes, the set of native operations ([`AtomicOp::bit`]).
     pub atomics: [u32; Datatype::ALL.len()],
+    /// Whether there is [`NativeOp::Signal`].
+    pub signals: bool,
     /// Whether native access completes with no call at the target.
     pub passive_target: bool,
 }
@@ -74,6 +76,9 @@ pub struct Registration {
 pub enum NativeOp {
     /// Copies these local bytes to the peer. It is never empty.
     Write(NonNull<[u8]>),
+    /// A `Write` that also gives the peer [`Notice::Signal`] with these 32 bits. It may need calls
+    /// at the target to finish.
+    Signal(NonNull<[u8]>, u32),
     /// Fills these local bytes from the peer. It is never empty.
     Read(NonNull<[u8]>),
     /// Applies an atomic to one aligned element. The value's bytes come first in the array.
@@ -90,6 +95,14 @@ pub enum Notice {
         /// Aligned to 8 bytes, and valid and unchanged until the next `poll` or `arm`, or until
         /// its link is disconnected.
         bytes: NonNull<[u8]>,
+    },
+    /// A peer's [`NativeOp::Signal`] has made its bytes visible. This comes before any packet that
+    /// the peer sends after its own `Finished`, and may be left out if the peer has no link.
+    Signal {
+        /// The peer.
+        link: Link,
+        /// As the peer gave it.
+        data: u32,
     },
     /// A native write is done with its source. This notice is optional, and precedes `Finished`.
     SourceFree {

@@ -40,6 +40,8 @@ on_each_device! {
     a_disconnected_peer_arrives_on_a_new_link
     a_peer_that_is_gone_gets_a_link_and_goes_down
     any_local_memory_is_written_and_read
+    a_run_of_small_writes_all_finish
+    signals_follow_their_data
     atomics_return_the_old_word
     a_bad_key_takes_the_link_down_and_it_can_be_made_again
 }
@@ -154,6 +156,35 @@ fn any_local_memory_is_written_and_read(open: fn() -> Node) {
     }
     // SAFETY: the memory is never freed.
     assert!(unsafe { a.verbs.start(link, NativeOp::Write(target.0), remote, 0) }.is_err());
+}
+
+fn a_run_of_small_writes_all_finish(open: fn() -> Node) {
+    let (mut a, mut b) = (open(), open());
+    let (link, _) = join(&mut a, &mut b);
+    let ((target, remote), source) = (b.expose(8 * 1000), Memory::new(8));
+    for n in 0..1000 {
+        let write = NativeOp::Write(source.set(&packet(n, 8)).0);
+        if !a.try_start(link, write, at(remote, 8 * n), n as u64) {
+            a.until(|a| a.try_start(link, write, at(remote, 8 * n), n as u64));
+        }
+    }
+    a.until(|a| a.finished.len() == 1000);
+    assert!(a.finished.into_iter().eq((0..1000).map(|n| (n, Ok(0)))));
+    assert!(target.get() == (0..1000).flat_map(|n| packet(n, 8)).collect::<Vec<_>>());
+}
+
+fn signals_follow_their_data(open: fn() -> Node) {
+    let (mut a, mut b) = (open(), open());
+    let (to_b, to_a) = join(&mut a, &mut b);
+    let ((target, remote), source) = (b.expose(9000), Memory::new(9000));
+    // Each uses up a receive, and there are more of them than receives.
+    for n in 0..300 {
+        let (bytes, data) = (packet(n, [8, 300, 9000][n % 3]), 0x8102_0000 + n as u32);
+        let signal = NativeOp::Signal(source.part(0, bytes.len()).set(&bytes).0, data);
+        a.run(to_b, signal, remote).unwrap();
+        b.until(|b| std::mem::take(&mut b.signals) == [(to_a, data)]);
+        assert!(target.part(0, bytes.len()).get() == bytes);
+    }
 }
 
 fn atomics_return_the_old_word(open: fn() -> Node) {

@@ -15,6 +15,7 @@ pub struct Node {
     pub verbs: Verbs,
     pub packets: VecDeque<(Link, Vec<u8>)>,
     pub finished: Vec<(u64, Result<u64, ErrorKind>)>,
+    pub signals: Vec<(Link, u32)>,
     pub downs: Vec<(Link, bool)>,
 }
 
@@ -65,7 +66,13 @@ pub fn packet(n: usize, len: usize) -> Vec<u8> {
 
 impl Node {
     pub fn new(verbs: Verbs) -> Self {
-        Self { verbs, packets: VecDeque::new(), finished: Vec::new(), downs: Vec::new() }
+        Self {
+            verbs,
+            packets: VecDeque::new(),
+            finished: Vec::new(),
+            signals: Vec::new(),
+            downs: Vec::new(),
+        }
     }
 
     pub fn connect(&mut self, to: &Self) -> Link {
@@ -83,6 +90,7 @@ impl Node {
                 Notice::Finished { context, failure, old } => {
                     self.finished.push((context, failure.map_or(Ok(u64::from_ne_bytes(old)), Err)));
                 }
+                Notice::Signal { link, data } => self.signals.push((link, data)),
                 Notice::Down { link, gone } => self.downs.push((link, gone)),
                 Notice::SourceFree { .. } => {}
             }

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 
 use super::Engine;
 use super::boards::{Directory, Gate, HOLDS};
+use super::short_writes::Shortcut;
 use super::wire::{Control, Terms};
 use crate::error::{Error, Result};
 use crate::kind::ErrorKind;
@@ -34,7 +35,8 @@ pub struct AttachmentState {
     lease: Lease,
     /// What the owner calls this lease, while it has noted one.
     name: Option<u64>,
-    /// Native jobs that use the lease.
+    pub shortcut: Shortcut,
+    /// Native jobs and short writes that use the lease.
     pub jobs: u32,
     /// The hold on our board, and the mappings that share it.
     hold: Option<(Gate, usize, u32)>,
@@ -54,6 +56,7 @@ impl AttachmentState {
 
     fn end(&mut self, kind: ErrorKind) {
         (self.lease, self.gate, self.memory) = (Lease::Ended(kind), None, None);
+        self.shortcut = Shortcut::default();
     }
 }
 
@@ -74,6 +77,7 @@ impl<T: Transport> Engine<T> {
             memory: None,
             lease: Lease::Unchecked,
             name: None,
+            shortcut: Shortcut::default(),
             jobs: 0,
             hold: None,
             is_detached: false,
@@ -139,13 +143,14 @@ impl<T: Transport> Engine<T> {
         failure: Option<ErrorKind>,
         terms: Terms,
     ) {
+        let shortcut = self.shortcut(peer, &terms);
         let Some((_, key)) = self.named(peer, name).filter(|(_, key)| key.lease == Lease::Asked)
         else {
             return;
         };
         match failure {
             Some(kind) => (key.lease, key.name) = (Lease::Ended(kind), None),
-            None => (key.lease, key.terms) = (Lease::Granted, terms),
+            None => (key.lease, key.terms, key.shortcut) = (Lease::Granted, terms, shortcut),
         }
     }
 

@@ -11,7 +11,7 @@ use super::wire::{self, Request, has};
 use crate::atomic::{AtomicOp, AtomicSpec};
 use crate::kind::ErrorKind;
 use crate::memory::cpu_atomic::is_lock_free;
-use crate::raw::{Accepted, Flag, Op, Span, Target, Verb};
+use crate::raw::{Accepted, Flag, Op, Span, Target, Track, Verb};
 use crate::transport::{Direction, Transport};
 
 /// From this length a system call beats packets for memory that cannot be mapped.
@@ -81,7 +81,7 @@ impl AttachmentState {
 impl<T: Transport> Engine<T> {
     /// Does an operation with no signal, shape or report, if nothing is unusual about it.
     #[inline(always)]
-    pub(super) fn try_plain_direct(&mut self, op: &Op<'_>) -> bool {
+    pub(super) fn try_plain_direct(&mut self, op: &Op<'_>, track: Track) -> bool {
         let Target::Keyed { attachment, offset, layout: None } = op.target else { return false };
         if op.header.is_some() || op.flag.is_some() || !is_well_formed(op) {
             return false;
@@ -90,9 +90,17 @@ impl<T: Transport> Engine<T> {
         let needs = wire::needs(op.verb.fetches(), op.verb != Verb::Get, false);
         if key.terms.check(needs, op.verb.atomic(), offset, op.size() as u64).is_err()
             || self.peers[key.peer].blocks & block::ORDER != 0
-            || key.access(op) != Some(true)
         {
             return false;
+        }
+        if key.access(op) != Some(true) {
+            let source = op.source.contiguous(0, op.source.len);
+            return op.verb == Verb::Put
+                && track != Track::Remote
+                && source.is_some_and(
+                    #[inline(always)]
+                    |source| self.try_short_write(attachment.0.slot(), offset, source),
+                );
         }
         if op.verb != Verb::Get && key.needs_wake() {
             let peer = key.peer;

@@ -5,9 +5,9 @@
 //! | Side | Modules |
 //! |---|---|
 //! | links | `peers`, `outbox`, `progress`, `close` |
-//! | initiator | `post`, `direct`, `outgoing`, `attachments`, `flush` |
+//! | initiator | `post`, `direct`, `short_writes`, `outgoing`, `attachments`, `flush` |
 //! | target | `serve`, `landing`, `shared_copy`, `regions`, `tables`, `entries`, `unexpected` |
-//! | both | `native`, `triggers`, `reports` |
+//! | both | `native`, `signals`, `triggers`, `reports` |
 
 mod attachments;
 mod backend;
@@ -28,6 +28,8 @@ mod regions;
 mod reports;
 mod serve;
 mod shared_copy;
+mod short_writes;
+mod signals;
 mod slab;
 mod tables;
 mod triggers;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::outgoing::Audience;
+use super::short_writes::SHORT_WRITE;
 use super::slab::Slab;
 use super::wire::{Request, allows};
 use crate::kind::ErrorKind;
@@ -30,6 +31,8 @@ pub struct Job {
     remote: RemoteMemory,
     /// Where the remote elements of an atomic lie.
     layout: Option<Arc<Layout>>,
+    /// The immediate data of a put that is one piece.
+    immediate: Option<u32>,
     len: usize,
     started: usize,
     in_flight: u32,
@@ -56,6 +59,7 @@ impl Job {
             sink: hold(sink),
             remote,
             layout: None,
+            immediate: None,
             len: source.len.max(sink.len),
             started: 0,
             in_flight: 0,
@@ -72,11 +76,11 @@ impl Job {
     fn next_piece(&self, max_transfer: usize) -> Option<(NativeOp, usize, usize)> {
         let len = max_transfer.min(self.len - self.started);
         match self.verb {
-            Verb::Put => Some((
-                NativeOp::Write(self.source.span().contiguous(self.started, len)?),
-                len,
-                self.started,
-            )),
+            Verb::Put => {
+                let source = self.source.span().contiguous(self.started, len)?;
+                let signal = self.immediate.map(|data| NativeOp::Signal(source, data));
+                Some((signal.unwrap_or(NativeOp::Write(source)), len, self.started))
+            }
             Verb::Get => Some((
                 NativeOp::Read(self.sink.span().contiguous(self.started, len)?),
                 len,
@@ -125,8 +129,12 @@ impl<T: Transport> Engine<T> {
         len != 0
             && terms.allow(allows::NATIVE)
             && match op.verb {
-                // A small source has to be free when the post returns.
-                Verb::Put => is_plain && (len <= native.max_inject || len > INLINE_MAX),
+                // A small source has to be free when the post returns, and one packet carries it
+                // together with any signal.
+                Verb::Put => {
+                    let signals = op.header.is_some() || op.flag.is_some();
+                    is_plain && (len > INLINE_MAX || len <= native.max_inject && !signals)
+                }
                 Verb::Get => is_plain,
                 Verb::Atomic(_) | Verb::Fetch(_) => terms.allow(allows::NATIVE_ATOMICS),
             }
@@ -142,6 +150,11 @@ impl<T: Transport> Engine<T> {
         if !self.peers[audience.peer].waiting_jobs.is_empty() {
             return None;
         }
+        let signal = request.into_signal(op.size());
+        // Only a packet can carry the cookie that an ack needs.
+        let immediate = signal
+            .filter(|_| !audience.wants_ack())
+            .and_then(|signal| self.begin_native_signal(audience.peer, signal));
         let (slot, attachment) = (self.open_operation(audience), attachment.0.slot());
         let key = &mut self.attachments[attachment];
         key.jobs += 1;
@@ -150,9 +163,8 @@ impl<T: Transport> Engine<T> {
             Job::new(audience.peer, owner, op.verb, op.source, op.sink, key.terms.remote(offset));
         let operation = &mut self.operations[slot];
         (operation.source, operation.sink) = (Held::new(op.source), Held::new(op.sink));
-        (operation.has_job, operation.signal) =
-            (true, request.into_signal(op.size()).map(Box::new));
-        let job = self.add_job(Job { layout: layout.cloned(), ..job });
+        (operation.has_job, operation.signal) = (true, signal.map(Box::new));
+        let job = self.add_job(Job { layout: layout.cloned(), immediate, ..job });
         let state = &mut self.native.jobs[job];
         let is_small = op.source.len <= INLINE_MAX;
         if is_small && !state.is_all_started() {
@@ -236,7 +248,8 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(super) fn on_source_free(&mut self, context: u64) {
-        if let Some(piece) = self.native.pieces.at(context as u32)
+        if context & SHORT_WRITE == 0
+            && let Some(piece) = self.native.pieces.at(context as u32)
             && std::mem::take(&mut piece.is_reading)
         {
             let job = piece.job;
@@ -246,6 +259,9 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(super) fn on_finished(&mut self, context: u64, failure: Option<ErrorKind>, old: [u8; 8]) {
+        if context & SHORT_WRITE != 0 {
+            return self.end_short_write(context as u32, failure);
+        }
         if self.native.pieces.at(context as u32).is_none() {
             return;
         }
@@ -282,7 +298,7 @@ impl<T: Transport> Engine<T> {
             }
             return;
         }
-        let Job { peer, owner, failure, .. } = self.native.jobs.remove(slot);
+        let Job { peer, owner, failure, immediate, .. } = self.native.jobs.remove(slot);
         let gone = self.peers[peer].gone;
         let failure = failure.map(|kind| gone.unwrap_or(kind));
         match owner {
@@ -290,14 +306,18 @@ impl<T: Transport> Engine<T> {
             Owner::Operation { slot, attachment, offset } => {
                 let operation = &mut self.operations[slot];
                 operation.has_job = false;
-                match operation.signal.take() {
-                    Some(mut signal) if failure.or(gone).is_none() => {
+                match (operation.signal.take(), immediate) {
+                    (Some(signal), Some(data)) => {
+                        self.end_native_signal(peer, data, &signal, failure.or(gone).is_none());
+                        self.end_whole(slot, failure.or(gone), offset);
+                    }
+                    (Some(mut signal), None) if failure.or(gone).is_none() => {
                         signal.head.cookie = slot + 1;
                         self.on_source_sent(slot);
                         self.promise_request(peer, &signal);
                     }
-                    Some(_) => self.end_whole(slot, failure.or(gone), offset),
-                    None => self.end_whole(slot, failure, offset),
+                    (Some(_), None) => self.end_whole(slot, failure.or(gone), offset),
+                    (None, _) => self.end_whole(slot, failure, offset),
                 }
                 self.attachments[attachment].jobs -= 1;
                 self.release_if_drained(attachment);

@@ -6,6 +6,7 @@ use super::Engine;
 use super::boards::Near;
 use super::outbox::{Packet, Stream};
 use super::reports::Slot;
+use super::signals::Patterns;
 use super::wire::Control;
 use crate::error::{Error, Result};
 use crate::event::EventKind;
@@ -59,6 +60,7 @@ pub struct PeerState {
     pub holds_ours: bool,
     /// The layout of the next request, so far.
     pub shape: Vec<u64>,
+    pub patterns: Patterns,
     pub near: Option<Near>,
     pub busy_cells: u128,
     pub claims: u64,
@@ -304,6 +306,7 @@ impl PeerState {
             knows_held: false,
             holds_ours: false,
             shape: Vec::new(),
+            patterns: Patterns::default(),
             near: None,
             busy_cells: 0,
             claims: 0,

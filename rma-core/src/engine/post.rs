@@ -48,7 +48,7 @@ impl<T: Transport> Engine<T> {
     pub(super) fn post_any(&mut self, op: &Op<'_>, track: Track) -> Result<Accepted> {
         if op.on_local.is_none() && op.on_remote.is_none() {
             let done = match op.target {
-                Target::Keyed { .. } => self.try_plain_direct(op),
+                Target::Keyed { .. } => self.try_plain_direct(op, track),
                 Target::Matched { .. } => track != Track::Remote && self.try_plain_put(op),
             };
             if done {

@@ -128,6 +128,8 @@ impl<T: Transport> Engine<T> {
             }
             Control::Recall { name } => self.on_recall(peer, name),
             Control::Release { region, name } => self.regions.on_release(peer, region, name),
+            Control::Teach { index } => self.on_teach(peer, index, payload),
+            Control::Learnt { index } => self.on_learnt(peer, index),
         }
     }
 
@@ -140,6 +142,14 @@ impl<T: Transport> Engine<T> {
     fn on_notice(&mut self, rail: usize, notice: Notice) {
         match notice {
             Notice::Packet { .. } => {}
+            Notice::Signal { link, data } => {
+                let peer = self.rails[rail].peers.get(link.0 as usize).copied().flatten();
+                if let Some(signal) = peer.and_then(|peer| self.native_signal(peer, data)) {
+                    let packet = &mut [0; wire::MAX_HEADER][..signal.encoded_len()];
+                    signal.encode(packet);
+                    self.on_packet(rail, link, packet);
+                }
+            }
             Notice::SourceFree { context } => self.on_source_free(context),
             Notice::Finished { context, failure, old } => self.on_finished(context, failure, old),
             Notice::Down { link, gone } => match self.rails[rail].peers.get(link.0 as usize) {

@@ -362,6 +362,9 @@ controls! {
     Grant = 11 { status: u8, name: u64, terms: Terms }
     Recall = 12 { name: u64 }
     Release = 13 { region: u32, name: u64 }
+    /// The signal that follows is the pattern that native signals will call `index`.
+    Teach = 14 { index: u8 }
+    Learnt = 15 { index: u8 }
 }
 
 #[cfg(test)]

@@ -190,6 +190,9 @@ impl Sim {
             return;
         };
         let transfer = mailbox.transfers.swap_remove(index);
+        if let (NativeOp::Signal(_, data), Ok(_)) = (transfer.op, outcome) {
+            mailbox.push(&transfer.initiator, Arrival::Signal(data));
+        }
         drop(mailbox);
         transfer.initiator.post(|mailbox| mailbox.finished.push(transfer.finish(outcome)));
         if outcome.is_err() {
@@ -220,6 +223,10 @@ impl Sim {
                     let bytes = self.delivered.insert((link, packet)).1.bytes().into();
                     Notice::Packet { link, bytes }
                 })
+            }
+            Arrival::Signal(data) => {
+                let link = *self.links.get(&sender.id)?;
+                self.connections[&link].down.is_none().then_some(Notice::Signal { link, data })
             }
             Arrival::Down { gone } => self.take_down(*self.links.get(&sender.id)?, gone),
         }

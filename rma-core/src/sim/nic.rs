@@ -29,6 +29,7 @@ pub(super) fn limits() -> Native {
         max_inject: MAX_INJECT,
         min_transfer: 0,
         atomics: Datatype::ALL.map(native_atomics),
+        signals: true,
         passive_target: false,
     }
 }
@@ -46,7 +47,9 @@ fn native_atomics(datatype: Datatype) -> u32 {
 /// Whether `op` is within [`limits`].
 pub(super) fn supports(op: NativeOp) -> bool {
     match op {
-        NativeOp::Write(local) | NativeOp::Read(local) => (1..=MAX_TRANSFER).contains(&local.len()),
+        NativeOp::Write(local) | NativeOp::Signal(local, _) | NativeOp::Read(local) => {
+            (1..=MAX_TRANSFER).contains(&local.len())
+        }
         NativeOp::Atomic(spec, _) => native_atomics(spec.datatype) & spec.op.bit() != 0,
     }
 }
@@ -63,7 +66,7 @@ pub(super) struct Transfer {
     pub initiator: Arc<Port>,
     pub link: Link,
     pub context: u64,
-    op: NativeOp,
+    pub op: NativeOp,
     remote: RemoteMemory,
     /// A write's bytes, once it is done with its source.
     staged: Option<Vec<u8>>,
@@ -94,14 +97,16 @@ impl Transfer {
 
     fn len(&self) -> usize {
         match self.op {
-            NativeOp::Write(local) | NativeOp::Read(local) => local.len(),
+            NativeOp::Write(local) | NativeOp::Signal(local, _) | NativeOp::Read(local) => {
+                local.len()
+            }
             NativeOp::Atomic(spec, _) => spec.datatype.size(),
         }
     }
 
     /// Reads a write's source now, if that is still to do. Returns whether this is a write.
     pub fn stage(&mut self) -> bool {
-        let NativeOp::Write(source) = self.op else { return false };
+        let (NativeOp::Write(source) | NativeOp::Signal(source, _)) = self.op else { return false };
         self.staged.get_or_insert_with(|| {
             let mut bytes = vec![0; source.len()];
             // SAFETY: the source is valid until it is staged.
@@ -122,8 +127,10 @@ impl Transfer {
             return Some(Err(ErrorKind::Fabric));
         };
         let (from, to) = match (self.op, &self.staged) {
-            (NativeOp::Write(_), Some(staged)) => (staged.as_ptr(), target),
-            (NativeOp::Write(source), None) => (source.as_ptr().cast_const().cast(), target),
+            (NativeOp::Write(_) | NativeOp::Signal(..), Some(staged)) => (staged.as_ptr(), target),
+            (NativeOp::Write(source) | NativeOp::Signal(source, _), None) => {
+                (source.as_ptr().cast_const().cast(), target)
+            }
             (NativeOp::Read(local), _) => (target.cast_const(), local.as_ptr().cast()),
             (NativeOp::Atomic(..), _) if !target.addr().is_multiple_of(self.len()) => {
                 return Some(Err(ErrorKind::Fabric));

@@ -40,6 +40,7 @@ impl Packet {
 /// What comes in order from one peer.
 pub(super) enum Arrival {
     Packet(Packet),
+    Signal(u32),
     Down { gone: bool },
 }
 
