@@ -1,8 +1,9 @@
 //! An endpoint's address, and the path to it.
 
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::Ipv6Addr;
 
 use bytemuck::{Pod, Zeroable};
+use rma_lifeline::Beacon;
 use unirma_rdma_sys::*;
 
 use crate::device::Device;
@@ -11,15 +12,10 @@ use crate::device::Device;
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Address {
-    /// Random. It tells the endpoint from those that have had its numbers before.
-    pub name: [u8; 8],
     /// Random. A datagram that does not quote it is ignored.
     pub secret: [u8; 8],
-    /// The same for all endpoints under one kernel.
-    pub host: [u8; 8],
+    pub beacon: [u8; Beacon::BYTES],
     pub gid: [u8; 16],
-    pub witness_ip: [u8; 16],
-    pub witness_port: [u8; 2],
     pub lid: [u8; 2],
     pub datagram_qp: [u8; 4],
     pub gid_kind: u8,
@@ -55,7 +51,8 @@ impl Address {
             _ => is_v4(self) == is_v4(peer),
         };
         let is_sound = (IBV_MTU_256..=IBV_MTU_4096).contains(&peer.mtu.into()) && peer.reads > 0;
-        self.gid_kind == peer.gid_kind && same_network && is_sound
+        let can_watch = self.beacon().zip(peer.beacon()).is_some_and(|(a, b)| a.reaches(&b));
+        self.gid_kind == peer.gid_kind && same_network && is_sound && can_watch
     }
 
     /// The path from `device`, whose address this is, to `peer`.
@@ -76,11 +73,7 @@ impl Address {
         }
     }
 
-    /// Where to ask whether `peer` exists, unless that would ask our own host about another's.
-    pub fn witness_of(&self, peer: &Self) -> Option<SocketAddr> {
-        let ip = Ipv6Addr::from(peer.witness_ip).to_canonical();
-        let leads_here = ip.is_loopback() || peer.witness_ip == self.witness_ip;
-        (peer.host == self.host || !leads_here)
-            .then_some(SocketAddr::new(ip, u16::from_le_bytes(peer.witness_port)))
+    pub fn beacon(&self) -> Option<Beacon> {
+        Beacon::split_from(&self.beacon).map(|(beacon, _)| beacon)
     }
 }

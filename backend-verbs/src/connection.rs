@@ -1,7 +1,7 @@
 //! What an endpoint keeps for one peer.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rma_core::ErrorKind;
 use rma_core::transport::Link;
@@ -9,7 +9,6 @@ use rma_core::transport::Link;
 use crate::address::Address;
 use crate::ibv::{QueuePair, Route};
 use crate::sends::Sends;
-use crate::witness::Inquiry;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -17,7 +16,7 @@ pub enum State {
     Greeting,
     Open,
     /// The queue pair is in error. Until the given time, completions that were on their way can
-    /// arrive, and the witness can show that the peer is gone.
+    /// arrive, and the lifeline can show that the peer is gone.
     Failing(ErrorKind, Instant),
     /// The queue pair is destroyed, and the notice is queued.
     Failed(ErrorKind),
@@ -40,9 +39,8 @@ pub struct Connection {
     pub owes_greeting: bool,
     /// The peer or its NIC has shown life since the last review.
     pub was_heard: bool,
-    /// For how long a handshake has had no sign of life.
-    pub silence: Duration,
-    pub inquiry: Inquiry,
+    /// It has a lifeline, because it has not shown life lately.
+    pub is_in_doubt: bool,
 }
 
 impl Connection {

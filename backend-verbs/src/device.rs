@@ -1,6 +1,7 @@
 //! Choosing a device, a port and a GID.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
 use std::sync::Arc;
 
 use rma_core::{Error, ErrorKind, Result};
@@ -16,7 +17,7 @@ const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
 pub struct Device {
     pub domain: Arc<Domain>,
     pub name: String,
-    pub sysfs_path: String,
+    sysfs_path: String,
     pub attr: ibv_device_attr,
     pub port: u8,
     pub port_attr: ibv_port_attr,
@@ -91,6 +92,18 @@ impl Device {
             }));
         }
         if usable.is_empty() { Err(reason.into()) } else { Ok(usable) }
+    }
+
+    /// The GID's own address on RoCE, or else one of the device's, or else the host's first.
+    pub fn nearest_ip(&self) -> Result<IpAddr> {
+        let of_gid = Ipv6Addr::from(self.gid.bytes).to_canonical();
+        let own_interfaces = Path::new(&self.sysfs_path).join("device/net");
+        let all = if_addrs::get_if_addrs().map_err(|e| Error::system("list the interfaces", e))?;
+        let nearest = all.iter().filter(|i| !i.is_link_local()).min_by_key(|i| {
+            let is_own = own_interfaces.join(&i.name).exists();
+            (i.ip() != of_gid, !is_own, i.is_loopback(), !i.is_oper_up(), i.ip().is_ipv6(), i.index)
+        });
+        Ok(nearest.map_or(Ipv4Addr::LOCALHOST.into(), |interface| interface.ip()))
     }
 
     pub fn is_emulated(&self) -> bool {

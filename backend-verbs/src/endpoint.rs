@@ -1,12 +1,12 @@
 //! The state of a transport, and opening one.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rma_core::transport::{Link, Notice, unreachable_after};
 use rma_core::{Error, ErrorKind, Result};
+use rma_lifeline::Lifelines;
 use rustc_hash::FxHashMap;
 use unirma_rdma_sys::{Functions, LIBRARY};
 
@@ -20,7 +20,6 @@ use crate::limits::{Limits, MAX_PACKET};
 use crate::memory::{Registry, Slab, Staging};
 use crate::options::VerbsOptions;
 use crate::receives::{Receives, kind};
-use crate::witness::Witness;
 
 /// The transport over one port of an InfiniBand or RoCE device.
 ///
@@ -33,7 +32,7 @@ pub struct Verbs {
     pub(crate) receives: Receives,
     pub(crate) staging: Staging,
     pub(crate) registry: Registry,
-    pub(crate) witness: Witness,
+    pub(crate) lifelines: Lifelines,
     pub(crate) device: Device,
     pub(crate) limits: Limits,
     pub(crate) address: Address,
@@ -92,17 +91,10 @@ impl Verbs {
         let queues = Queues::new(domain.clone(), limits.completions, limits.receives)?;
         limits.find_inline(&queues)?;
         let datagrams = Datagrams::open(&device, &queues, limits.datagrams)?;
-        let witness = Witness::open(&device)?;
-        let witness_ip = match witness.address.ip() {
-            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-            IpAddr::V6(ip) => ip,
-        };
+        let lifelines = Lifelines::open((device.nearest_ip()?, 0).into(), unreachable_after)?;
         let address = Address {
-            name: random()?,
             secret: random()?,
-            host: host()?,
-            witness_ip: witness_ip.octets(),
-            witness_port: witness.address.port().to_le_bytes(),
+            beacon: bytemuck::pod_read_unaligned(&lifelines.beacon().to_bytes()),
             datagram_qp: datagrams.number().to_le_bytes(),
             ..Address::on(&device)
         };
@@ -113,7 +105,7 @@ impl Verbs {
             datagrams,
             queues,
             receives,
-            witness,
+            lifelines,
             device,
             limits,
             address,
@@ -157,11 +149,4 @@ impl std::fmt::Debug for Verbs {
 fn random() -> Result<[u8; 8]> {
     let failed = |e: getrandom::Error| std::io::Error::other(e.to_string());
     getrandom::u64().map(u64::to_le_bytes).map_err(|e| Error::system("get random bytes", failed(e)))
-}
-
-fn host() -> Result<[u8; 8]> {
-    use std::hash::BuildHasher;
-    let boot = std::fs::read("/proc/sys/kernel/random/boot_id");
-    let boot = boot.map_err(|error| Error::system("read this host's boot id", error))?;
-    Ok(rustc_hash::FxBuildHasher.hash_one(boot).to_le_bytes())
 }

@@ -1,26 +1,27 @@
 //! Finding out that a peer is gone or unreachable, and taking its link down.
 //!
-//! A link that is quiet gets a probe, which the peer's NIC answers. If the NIC does not, or there is
-//! no queue pair yet, the peer's witness is asked. Only a refusal means death; silence from the
-//! whole host, for the whole time limit, means that it is unreachable.
+//! A link that is quiet gets a probe, which the peer's NIC answers. But a NIC is as silent about a
+//! queue pair that is gone, or that a stopped process has yet to make, as it is behind a cut cable.
+//! So a link whose probe or handshake goes unanswered gets a [lifeline](rma_lifeline), on which the
+//! peer's kernel tells these apart.
 
 use std::time::{Duration, Instant};
 
 use rma_core::ErrorKind;
 use rma_core::transport::{Link, Notice};
+use rma_lifeline::Verdict;
 use rustix::time::{ClockId, clock_gettime};
 use unirma_rdma_sys::*;
 
 use crate::connection::State;
 use crate::datagrams::says;
 use crate::endpoint::Verbs;
-use crate::witness::Testimony;
 
-/// How often links are reviewed. Finding a death takes at most four reviews.
+/// How often links are reviewed. Finding a death takes at most five reviews.
 const REVIEW: Duration = Duration::from_millis(200);
 /// How often failing links are looked at, and how long completions get to leave the NIC.
 const SETTLE: Duration = Duration::from_millis(4);
-/// A dying process loses its registrations before its witness, so errors can precede a refusal.
+/// A dying process loses its registrations before its sockets, so errors can precede a refusal.
 const INQUEST: Duration = Duration::from_millis(300);
 /// How long closing waits for its farewells to leave. Probes make up for any that do not.
 const FAREWELL: Duration = Duration::from_millis(200);
@@ -56,43 +57,63 @@ impl Verbs {
     #[cold]
     pub(crate) fn attend(&mut self) {
         let now = now();
-        let elapsed = now - self.schedule.reviewed;
-        if elapsed >= REVIEW {
+        if now >= self.schedule.reviewed + REVIEW {
             self.schedule.reviewed = now;
-            self.witness.answer(self.address.name);
             self.registry.trim();
-            // The time for which we ourselves were away says little about a peer.
-            let watched = elapsed.min(self.unreachable_after / 3);
-            self.connections.links().for_each(|link| self.review(link, watched));
+            self.connections.links().for_each(|link| self.review(link));
+        }
+        for (key, verdict) in self.lifelines.check() {
+            self.on_verdict(Link(key), verdict);
         }
         for link in std::mem::take(&mut self.failing) {
-            self.conclude(link);
+            match self.connections.get(link).map(|connection| connection.state) {
+                Some(State::Failing(_, until)) if Instant::now() < until => self.failing.push(link),
+                _ => self.bury(link),
+            }
         }
         self.schedule.due =
             if self.failing.is_empty() { self.schedule.reviewed + REVIEW } else { now + SETTLE };
     }
 
-    fn review(&mut self, link: Link, watched: Duration) {
+    fn review(&mut self, link: Link) {
         let Some(connection) = self.connections.get(link).filter(|c| c.is_live()) else { return };
         if std::mem::take(&mut connection.was_heard) {
-            return connection.inquiry.withdraw();
-        }
-        let is_open = connection.state == State::Open;
-        if is_open && !connection.sends.expects_completion() {
-            return self.probe(link);
-        }
-        match connection.inquiry.pursue() {
-            Testimony::Gone => return self.fail(link, ErrorKind::PeerGone),
-            // The NIC keeps the time limit itself, and tells a full receive queue from silence.
-            _ if is_open => return,
-            Testimony::Alive => connection.silence = Duration::ZERO,
-            Testimony::Silent => connection.silence += watched,
-            Testimony::Lost => connection.silence = self.unreachable_after,
-        }
-        if connection.silence >= self.unreachable_after {
-            self.fail(link, ErrorKind::PeerUnreachable);
-        } else {
+            self.trust(link);
+        } else if connection.state == State::Greeting {
+            self.doubt(link);
             self.greet(link);
+        } else if connection.sends.expects_completion() {
+            self.doubt(link);
+        } else {
+            self.probe(link);
+        }
+    }
+
+    fn doubt(&mut self, link: Link) {
+        if let Some(connection) = self.connections.get(link)
+            && let Some(beacon) = connection.peer.beacon()
+            && !std::mem::replace(&mut connection.is_in_doubt, true)
+        {
+            // If it fails for want of a socket, it goes on trying.
+            let _ = self.lifelines.watch(link.0, beacon);
+        }
+    }
+
+    /// Ends any doubt about a link.
+    pub(crate) fn trust(&mut self, link: Link) {
+        if self.connections.get(link).is_some_and(|c| std::mem::take(&mut c.is_in_doubt)) {
+            self.lifelines.forget(link.0);
+        }
+    }
+
+    fn on_verdict(&mut self, link: Link, verdict: Verdict) {
+        let is_greeting = self.connections.get(link).is_some_and(|c| c.state == State::Greeting);
+        match verdict {
+            Verdict::Gone => self.fail(link, ErrorKind::PeerGone),
+            Verdict::Unreachable if is_greeting => self.fail(link, ErrorKind::PeerUnreachable),
+            // The NIC keeps the time limit of an open link, whatever becomes of TCP.
+            Verdict::Unreachable => self.trust(link),
+            Verdict::Answered => {}
         }
     }
 
@@ -123,17 +144,9 @@ impl Verbs {
         let patience = if is_gone { SETTLE } else { INQUEST };
         connection.state = State::Failing(kind, Instant::now() + patience);
         self.schedule.due = self.schedule.due.min(now() + SETTLE);
-    }
-
-    fn conclude(&mut self, link: Link) {
-        let Some(connection) = self.connections.get(link) else { return };
-        let State::Failing(kind, until) = connection.state else { return };
-        if kind != ErrorKind::PeerGone && connection.inquiry.pursue() == Testimony::Gone {
-            self.fail(link, ErrorKind::PeerGone);
-        } else if Instant::now() >= until {
-            return self.bury(link);
+        if !is_gone {
+            self.doubt(link);
         }
-        self.failing.push(link);
     }
 
     fn bury(&mut self, link: Link) {
@@ -145,8 +158,8 @@ impl Verbs {
             self.by_queue_pair.remove(&pair.number());
         }
         connection.state = State::Failed(kind);
-        connection.inquiry.withdraw();
         self.credit += connection.sends.abandon();
+        self.trust(link);
         self.release(link, Some(kind));
         let gone = kind == ErrorKind::PeerGone;
         if !gone {

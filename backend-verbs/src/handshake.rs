@@ -4,7 +4,6 @@
 //! repeats `HELLO` until it hears that the other can receive from it, and answers every `HELLO`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use rma_core::transport::Link;
 use rma_core::{Error, ErrorKind, Result};
@@ -17,7 +16,6 @@ use crate::endpoint::Verbs;
 use crate::ibv::Route;
 use crate::limits::retries_within;
 use crate::sends::Sends;
-use crate::witness::Inquiry;
 
 /// The code for 0.64 ms, which a sender waits when it finds no receive posted.
 const NOT_READY_DELAY: u8 = 12;
@@ -26,7 +24,7 @@ const FOR_EVER: u8 = 7;
 
 /// A first packet sequence number that stray packets of an earlier queue pair are unlikely to have.
 fn first_sequence(address: &Address, session: u64) -> u32 {
-    (u64::from_le_bytes(address.name).wrapping_add(session.wrapping_mul(0x9e_3779)) & 0xff_ffff)
+    (u64::from_le_bytes(address.secret).wrapping_add(session.wrapping_mul(0x9e_3779)) & 0xff_ffff)
         as u32
 }
 
@@ -43,7 +41,6 @@ impl Verbs {
         pair.enter(IBV_QPS_INIT, attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
         self.last_session += 1;
         let (number, session) = (pair.number(), self.last_session);
-        let witness = self.address.witness_of(&peer);
         let link = self.connections.insert(Connection {
             pair: Some(pair),
             sends: Sends::new(session, self.limits.depth),
@@ -55,8 +52,7 @@ impl Verbs {
             route: None,
             owes_greeting: false,
             was_heard: true,
-            silence: Duration::ZERO,
-            inquiry: Inquiry::new(witness, peer.name, self.unreachable_after),
+            is_in_doubt: false,
         });
         self.by_address.insert(peer, link);
         self.by_queue_pair.insert(number, link);
@@ -105,7 +101,7 @@ impl Verbs {
         if let Some(connection) = self.connections.get(link).filter(|c| c.state == State::Greeting)
         {
             connection.state = State::Open;
-            connection.inquiry.withdraw();
+            self.trust(link);
             self.ring(link);
             self.note_room();
         }
@@ -206,7 +202,7 @@ impl Verbs {
             }
             return;
         }
-        connection.silence = Duration::ZERO;
+        self.trust(link);
         if known == 0 && !self.join(link, session, u32::from_le_bytes(message.qp)) {
             return;
         }

@@ -21,7 +21,6 @@ mod receives;
 mod requests;
 mod sends;
 mod transport;
-mod witness;
 
 pub use endpoint::Verbs;
 pub use options::VerbsOptions;

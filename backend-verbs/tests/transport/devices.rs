@@ -8,7 +8,7 @@ use unirma_verbs_stub::{Device, Spec, unplug_all};
 
 use crate::support::*;
 
-/// A device whose network interface is the loopback one, so that its witness listens there.
+/// A device whose network interface is the loopback one, so that its lifeline listens there.
 fn spec(name: &'static str, gids: &[(u32, &str)]) -> Spec {
     let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/stub-device");
     std::fs::create_dir_all(format!("{path}/device/net/lo")).unwrap();
@@ -84,7 +84,8 @@ fn unlike_infiniband_ports_agree_on_a_path() {
 #[test]
 fn other_networks_and_malformed_addresses_are_refused() {
     let mut node = stub();
-    let mut addresses = vec![node.verbs.address()[1..].to_vec(), vec![], vec![0; 68]];
+    let mut addresses =
+        vec![node.verbs.address()[1..].to_vec(), vec![], vec![0; node.verbs.address().len()]];
     for gid in [(IB, "fe80::1"), (V1, "::ffff:127.0.0.1"), (V2, "::1")] {
         addresses.push(on(spec("other", &[gid])).0.verbs.address());
     }

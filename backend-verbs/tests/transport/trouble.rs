@@ -1,5 +1,6 @@
 //! Lost datagrams, cut cables, and peers that are silent or vanish.
 
+use std::net::{TcpListener, TcpStream};
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,11 @@ use rma_core::transport::{ErrorKind, NativeOp, Transport};
 use unirma_verbs_stub::Spec;
 
 use crate::support::*;
+
+/// Where an address keeps these.
+const SECRET: usize = 0;
+const BEACON_GREETING: usize = 16;
+const BEACON_PORT: usize = 40;
 
 fn write() -> NativeOp {
     NativeOp::Write(NonNull::from(&[1u8; 8][..]))
@@ -84,9 +90,12 @@ fn a_short_cut_loses_nothing_and_a_long_one_is_unreachable() {
 fn a_host_that_never_answers_is_unreachable() {
     let (mut a, (b, far)) = (stub(), on(Spec::default()));
     far.cut(true);
-    // On another host, its witness on the loopback address cannot be asked.
+    // The kernel ignores requests to a listener whose backlog is full.
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    rustix::net::listen(&silent, 0).unwrap();
+    let _backlog = TcpStream::connect(silent.local_addr().unwrap()).unwrap();
     let mut address = b.verbs.address();
-    address[16] ^= 1;
+    address[BEACON_PORT..][..2].copy_from_slice(&silent.local_addr().unwrap().port().to_be_bytes());
     let (start, link) = (Instant::now(), a.verbs.connect(&address).unwrap());
     assert_eq!(a.run(link, write(), Default::default()), Err(ErrorKind::PeerUnreachable));
     assert!(start.elapsed() >= UNREACHABLE_AFTER);
@@ -96,7 +105,8 @@ fn a_host_that_never_answers_is_unreachable() {
 fn a_successor_on_the_same_port_shows_that_the_peer_is_gone() {
     let (mut a, mut successor) = (stub(), stub());
     let mut address = successor.verbs.address();
-    address[..16].iter_mut().for_each(|byte| *byte ^= 1);
+    address[SECRET] ^= 1;
+    address[BEACON_GREETING] ^= 1;
     let link = a.verbs.connect(&address).unwrap();
     both(&mut a, &mut successor, |a, _| a.downs == [(link, true)]);
 }
@@ -105,7 +115,7 @@ fn a_successor_on_the_same_port_shows_that_the_peer_is_gone() {
 fn a_greeting_without_the_secret_makes_nothing() {
     let (mut a, (mut b, far)) = (stub(), on(Spec::default()));
     let mut address = b.verbs.address();
-    address[8] ^= 1;
+    address[SECRET] ^= 1;
     let link = a.verbs.connect(&address).unwrap();
     assert!(a.try_send(link, &packet(0, 8)));
     b.stays_up(Duration::from_millis(50));
