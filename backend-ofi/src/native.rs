@@ -11,8 +11,8 @@ use crate::libfabric::{Fabric, Local, Use};
 use crate::pool::{SMALL, Size, Slot};
 
 const NATIVES_PER_PEER: usize = 128;
-/// Every provider that has RMA takes this much, unless it says less.
-const MAX_TRANSFER: usize = 1 << 30;
+/// Longer pieces are no faster, and a provider may pin all of each.
+const MAX_TRANSFER: usize = 1 << 20;
 
 /// The limits of native access, if the provider has any that keeps the contract.
 pub fn limits(fabric: &Fabric, max_packet: usize) -> Option<Native> {
@@ -32,7 +32,7 @@ pub fn limits(fabric: &Fabric, max_packet: usize) -> Option<Native> {
         max_transfer: terms.max_message.min(MAX_TRANSFER),
         max_inject: SMALL,
         // In software, each operation costs a system call or a reply, which packets share.
-        min_transfer: if terms.is_software() { max_packet } else { 0 },
+        min_transfer: if terms.is_software() { max_packet / 2 } else { 0 },
         atomics: Datatype::ALL.map(atomics_on),
         signals: false,
         passive_target: false,
