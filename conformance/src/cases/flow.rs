@@ -8,6 +8,7 @@ cases! {
     full_queue_disables_the_table: 2, "FLO-1 FLO-2";
     denial_leaves_the_table_enabled: 2, "FLO-1 MAT-5";
     disabled_table_refuses_every_verb_and_size: 2, "FLO-3 MAT-6";
+    silent_put_spares_a_receive_that_cannot_take_it: 2, "FLO-3 MAT-5 CMP-8";
     other_tables_carry_on: 2, "FLO-2";
     senders_recover_by_sending_again: 4, "FLO-1 FLO-2";
 }
@@ -95,6 +96,22 @@ fn disabled_table_refuses_every_verb_and_size<B: Backend>(
     ep.enable(ring.table)?;
     ring.land(ep, &[0])?;
     ring.assert_takers(ep, &[entry])
+}
+
+fn silent_put_spares_a_receive_that_cannot_take_it<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    let ring = Ring::open(me, ep)?;
+    for (options, kind) in [(readable(), ErrorKind::Denied), (writable().no_truncate(), ErrorKind::NoMatch), (writable(), ErrorKind::Disabled)] {
+        let receive = ep.append_once_with(ring.table, Match::ANY, vec![3u8; 2], options)?;
+        if kind == ErrorKind::Disabled {
+            ep.disable(ring.table)?;
+        }
+        me.barrier(ep)?;
+        ep.put(b"lost", ring.to)?;
+        fails(ep.flush(limit()), kind);
+        me.barrier(ep)?;
+        assert_eq!(ep.cancel(receive)?, [3; 2]);
+    }
+    Ok(())
 }
 
 fn other_tables_carry_on<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {

@@ -8,6 +8,7 @@ cases! {
     long_puts_are_truncated: 2, "OFF-2";
     long_gets_are_truncated: 2, "OFF-2";
     atomics_are_truncated_to_whole_elements: 2, "OFF-2";
+    silent_puts_stay_inside_a_receive: 2, "OFF-1 OFF-2";
     receive_counts_whole_elements: 2, "OFF-2";
     offset_past_the_end_delivers_nothing: 2, "OFF-3";
     no_truncate_passes_long_messages_on: 2, "OFF-4";
@@ -95,6 +96,22 @@ fn atomics_are_truncated_to_whole_elements<B: Backend>(
         }
     }
     Ok(())
+}
+
+fn silent_puts_stay_inside_a_receive<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    // A put that asks for no completion may take a shorter path than the others.
+    Ring::open(me, ep)?.sweep(ep, few_sizes, |ep, ring, len| {
+        for (room, offset) in [(len / 2, 0), (len + 1, 0), (len + 1, 2)] {
+            let memory = Guarded::new(ep, ring.far, room)?;
+            let receive = ep.append_once(ring.table, Match::ANY, memory.slice())?;
+            me.barrier(ep)?;
+            ep.put(&ring.outgoing(len), ring.to.offset(offset))?;
+            let (hit, due) = (ep.wait(receive, limit())?.1, len.min(room.saturating_sub(offset)));
+            assert_eq!((hit.bytes, hit.requested_bytes), (due, len));
+            memory.check_at(offset.min(room), &ring.incoming(len)[..due]);
+        }
+        Ok(ep.flush(limit())?)
+    })
 }
 
 fn receive_counts_whole_elements<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {

@@ -4,6 +4,7 @@ use crate::prelude::*;
 
 cases! {
     messages_match_in_posting_order: 2, "ORD-1";
+    silent_puts_take_the_oldest_receive: 2, "ORD-1 MAT-3";
     all_verbs_share_one_order: 2, "ORD-1";
     each_initiator_keeps_its_own_order: 4, "ORD-1";
     fence_orders_writes: 2, "ORD-2";
@@ -30,6 +31,24 @@ pub(super) fn messages_match_in_posting_order<B: Backend>(
     })?;
     slots.iter().zip(lengths).for_each(|(slot, len)| slot.check(&ring.incoming(len)));
     ring.assert_takers(ep, &slots.iter().map(|slot| slot.entry).collect::<Vec<_>>())
+}
+
+fn silent_puts_take_the_oldest_receive<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    let ring = Ring::open(me, ep)?;
+    let bystander = ep.append_once(ring.table, Match::ANY.from(me.peer(me.rank())), vec![0u64])?;
+    let mut receives = Vec::new();
+    for index in 0..3000 {
+        let mut pattern = Match::bits(index as u64 % 7).ignore([0, 0, 3, u64::MAX][dice(index) as usize % 4]);
+        pattern.source = (dice(index) & 4 == 0).then_some(ring.previous);
+        receives.push(ep.append_once(ring.table, pattern, vec![0u64])?);
+    }
+    me.barrier(ep)?;
+    (0..3000u64).try_for_each(|index| ep.put(Value(index), ring.to.bits(index % 7)))?;
+    for (index, receive) in (0..).zip(receives) {
+        assert_eq!(ep.wait(receive, limit())?.0, [index]);
+    }
+    ep.cancel(bystander)?;
+    Ok(ep.flush(limit())?)
 }
 
 fn all_verbs_share_one_order<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {

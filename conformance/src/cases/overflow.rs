@@ -8,11 +8,13 @@ cases! {
     copy_is_truncated_to_the_claimer: 2, "OVF-4 OFF-2";
     copy_has_only_what_the_overflow_entry_kept: 2, "OVF-4 OFF-2";
     copies_follow_the_claimers_offsets: 2, "OVF-4 OFF-1 OFF-5";
+    copy_respects_no_truncate_and_rights: 2, "OVF-4 OFF-4";
     every_verb_can_be_unexpected: 2, "OVF-1 OVF-2 OVF-3";
     forgotten_messages_are_not_claimed: 2, "OVF-1 OVF-6";
     use_once_claims_the_oldest_and_never_links: 2, "OVF-2";
     persistent_entry_claims_all_and_links: 2, "OVF-2 OVF-3 UNL-3";
     claims_respect_the_source_filter: 3, "OVF-2";
+    each_table_has_its_own_unexpected_messages: 2, "OVF-2 MAT-3";
     overflow_append_claims_nothing: 2, "OVF-2";
     oldest_is_claimed_at_depth: 2, "OVF-2 SEA-2";
     appends_race_with_arrivals: 2, "OVF-2 ORD-1";
@@ -102,6 +104,18 @@ fn copies_follow_the_claimers_offsets<B: Backend>(me: &Rank<B>, ep: &mut Endpoin
     Ok(())
 }
 
+fn copy_respects_no_truncate_and_rights<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    let ring = Ring::open(me, ep)?;
+    let spill = ring.spill(ep, 64)?;
+    ring.put_all(ep, &[(ring.to, 9), (ring.to, 8)])?;
+    let strict = ring.append(ep, Match::ANY, 8, writable().once().copy_unexpected().no_truncate())?;
+    let read_only = ring.append(ep, Match::ANY, 16, readable().once().copy_unexpected())?;
+    ring.assert_takers(ep, &[spill.entry, strict.entry])?;
+    strict.check(&ring.incoming(8));
+    read_only.check(&[]);
+    Ok(())
+}
+
 fn every_verb_can_be_unexpected<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
     let ring = Ring::open(me, ep)?;
     let word = lend(ep, ring.far, &[7u64])?;
@@ -111,7 +125,9 @@ fn every_verb_can_be_unexpected<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) 
         assert!(work.deliver(ep, &ring)?.overflowed);
         assert_eq!((work.sink.load(0)?, word.load(0)?), (fetched, after), "{verb:?}");
     }
-    let claimer = ring.append(ep, Match::ANY, 8, readable())?;
+    // The put goes to an entry without rights, and only a put is ever copied.
+    ring.append(ep, Match::ANY, 8, readable().once())?;
+    let claimer = ring.append(ep, Match::ANY, 8, writable().copy_unexpected())?;
     assert_eq!(ring.reports(ep)?.map(|hit| (hit.kind, hit.entry)), VERBS.map(|verb| (verb, Some(spill))));
     claimer.check(&[]);
     Ok(())
@@ -171,6 +187,24 @@ fn claims_respect_the_source_filter<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<
         assert_eq!(ep.wait(receive, limit())?.0, ring.bytes_of(rank, 8));
     }
     assert_eq!(ep.search(ring.table, Match::ANY)?, None);
+    Ok(())
+}
+
+fn each_table_has_its_own_unexpected_messages<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    let ring = Ring::open(me, ep)?;
+    let mut tables = Vec::new();
+    for index in 100..400 {
+        let table = ep.table(Table::at(index))?;
+        Ring { table, ..ring }.spill(ep, 0)?;
+        tables.push(table);
+    }
+    let messages: Vec<_> = tables.iter().map(|table| (ring.next.table(table.index()), 0)).collect();
+    ring.put_all(ep, &messages)?;
+    for (header, table) in (0..).zip(tables) {
+        for pattern in [Match::bits(0), Match::ANY] {
+            assert_eq!(Ring { table, ..ring }.unexpected(ep, pattern)?, [header]);
+        }
+    }
     Ok(())
 }
 

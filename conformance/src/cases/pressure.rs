@@ -19,6 +19,7 @@ cases! {
     other_peers_pass_a_blocked_one: 3, "BKP-5";
     waiting_on_ones_own_full_queue_fails: 1, "BKP-6";
     waiting_on_each_others_full_queues_fails: 2, "BKP-6";
+    holding_back_alone_is_no_standstill: 2, "BKP-6";
     borrowed_memory_breaks_the_standstill: 1, "BKP-6";
 }
 
@@ -347,10 +348,20 @@ fn waiting_on_each_others_full_queues_fails<B: Backend>(
     Ok(())
 }
 
+fn holding_back_alone_is_no_standstill<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    let gate = Gate::shut(me, ep)?;
+    // Rank 0 is only held back, and rank 1 only holds back, so neither's wait may fail.
+    linger(ep, Duration::from_millis(1300))?;
+    if me.rank() == 1 { gate.lift(ep) } else { Ok(ep.flush(limit())?) }
+}
+
 fn borrowed_memory_breaks_the_standstill<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
     let (ring, mut sink) = (overfill(me, ep)?, [0u8; 8]);
     ep.post(Get::new(&mut sink, ring.to).header(5))?;
     assert_bytes(&sink, &ring.served(8));
     assert!(ring.hits(ep, 6)?.iter().map(|hit| hit.header).eq(0..6));
-    Ok(())
+    // The queue's capacity counts again afterwards.
+    (0..3).try_for_each(|_| ep.put(b"", ring.to))?;
+    assert_fills(ep, ring.inbox, 2)?;
+    ring.hits(ep, 3).map(drop)
 }
