@@ -182,9 +182,22 @@ macro_rules! switches {
 }
 
 impl EntryOptions {
+    /// The entry of `append_once`.
+    pub(crate) const RECEIVING: Self =
+        Self { once: true, copy_unexpected: true, ..Self::new(Access::WRITE) };
+
+    /// Whether this is `RECEIVING`, in a form that the compiler folds.
+    #[inline(always)]
+    pub(crate) fn is_receiving(&self) -> bool {
+        let Access { read, write, notify, .. } = self.access;
+        let has_others =
+            self.overflow || self.no_truncate || self.report_link || self.local_offset.is_some();
+        self.once && self.copy_unexpected && write && !read && notify.is_none() && !has_others
+    }
+
     /// The defaults, with these rights.
     #[inline(always)]
-    pub fn new(access: Access) -> Self {
+    pub const fn new(access: Access) -> Self {
         Self {
             access,
             once: false,

@@ -5,16 +5,10 @@ use std::time::Duration;
 use super::memory::{Owned, Pinned, Sink, Source};
 use super::orphans::Pending;
 use super::port::{Driver, Port, Watch};
-use super::request::{InFlight, Receive};
+use super::request::{InFlight, Parked, Receive};
 use crate::error::{Refused, Result};
 use crate::options::EntryOptions;
-use crate::raw::{Access, Append, Entry, Event, Match, MatchEntry as _, Span, Table, TableOptions};
-
-/// The entry of `append_once`.
-#[inline(always)]
-pub(super) fn receiving() -> EntryOptions {
-    EntryOptions::new(Access::WRITE).copy_unexpected()
-}
+use crate::raw::{Append, Entry, Event, Match, MatchEntry as _, Span, Table, TableOptions};
 
 impl<D: Driver> Port<D> {
     /// Opens a table: `Table::at(index)` or `Table::any()`.
@@ -64,9 +58,9 @@ impl<D: Driver> Port<D> {
         span: impl FnOnce(&mut M) -> Span<'_>,
     ) -> Result<Receive<M>, Refused<M>> {
         const { assert!(M::STABLE, "an entry needs a buffer, not a `Value`") };
-        let mut flight = InFlight::new(memory);
-        let entry =
-            Append { table, pattern, memory: span(flight.memory()), options: options.once() };
+        let mut memory = Parked::new(memory);
+        let span = Span { keep: None, ..span(memory.get()) };
+        let entry = Append { table, pattern, memory: span, options: options.once() };
         let (appended, endpoint) = self.with(
             #[inline(always)]
             // SAFETY: the request holds the memory until the entry is collected or unlinked.
@@ -74,11 +68,10 @@ impl<D: Driver> Port<D> {
         );
         match appended {
             Ok(entry) => {
-                flight.begin(endpoint, Pending::Entry(entry));
-                Ok(Receive { flight })
+                Ok(Receive { flight: InFlight::new(memory, endpoint, Some(Pending::Entry(entry))) })
             }
             Err(error) => {
-                Err(Refused { error: self.explain("append", error), value: flight.take() })
+                Err(Refused { error: self.explain("append", error), value: memory.into_inner() })
             }
         }
     }
@@ -91,7 +84,7 @@ impl<D: Driver> Port<D> {
         pattern: Match,
         memory: M,
     ) -> Result<Receive<M>, Refused<M>> {
-        self.append_once_with(table, pattern, memory, receiving())
+        self.append_once_with(table, pattern, memory, EntryOptions::RECEIVING)
     }
 
     /// Appends a use-once entry over owned memory to the priority list, with these options.

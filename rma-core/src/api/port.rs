@@ -234,9 +234,14 @@ impl<D: Driver> Port<D> {
     }
 
     /// Does a bounded amount of work without blocking, and returns whether there was any.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        D::look(self, |endpoint| endpoint.advance().then_some(())).is_some()
+        D::look(
+            self,
+            #[inline(always)]
+            |endpoint| endpoint.advance().then_some(()),
+        )
+        .is_some()
     }
 
     /// Makes progress until only a peer could give the endpoint more to do, or for a few

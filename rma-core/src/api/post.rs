@@ -7,7 +7,7 @@ use super::operation::verb::Verb;
 use super::operation::{Destination, Fetch, Get, Operation, Plan, Put, Remote};
 use super::orphans::Pending;
 use super::port::{Driver, Endpoint, Port, Watch};
-use super::request::{InFlight, Request};
+use super::request::{InFlight, Parked, Request};
 use crate::atomic::{AtomicOp, Element};
 use crate::error::{Error, Refused, Result};
 use crate::kind::ErrorKind;
@@ -36,8 +36,10 @@ pub trait Post {
 
 impl<V: Verb<M>, M: Reference, T: Destination<V::Item>> Post for Operation<V, M, T> {
     #[inline(always)]
-    fn post<D: Driver>(mut self, port: &mut Port<D>) -> Result<()> {
-        let op = self.plan.raw(&mut self.memory);
+    fn post<D: Driver>(self, port: &mut Port<D>) -> Result<()> {
+        // Apart from the memory, whose address may be taken, the plan folds to constants.
+        let Self { mut memory, plan } = self;
+        let op = plan.raw(&mut memory);
         // SAFETY: `end_borrow` outlasts the fabric's use of any memory that is not lent.
         match unsafe { port.submit(V::NAME, &op, borrow_tracking(&op)) }? {
             (Some(ticket), endpoint) => port.end_borrow(V::NAME, endpoint, ticket),
@@ -183,17 +185,17 @@ impl<D: Driver> Port<D> {
         track: Track,
     ) -> Result<Request<M>, Refused<M>> {
         let plan: Plan<V, T> = operation.plan;
-        let mut flight = InFlight::new(operation.memory);
-        let op = plan.raw(flight.memory());
+        let mut memory = Parked::new(operation.memory);
+        let op = plan.raw(memory.get());
         let bytes = op.size();
         // SAFETY: the request holds the memory until the ticket is collected, and a source that
         // moves with it is a `Value`, which is copied at once.
         match unsafe { self.submit(V::NAME, &op, track) } {
             Ok((ticket, endpoint)) => {
-                ticket.inspect(|&ticket| flight.begin(endpoint, Pending::Operation(ticket)));
+                let flight = InFlight::new(memory, endpoint, ticket.map(Pending::Operation));
                 Ok(Request { flight, bytes })
             }
-            Err(error) => Err(Refused { error, value: flight.take() }),
+            Err(error) => Err(Refused { error, value: memory.into_inner() }),
         }
     }
 

@@ -21,31 +21,41 @@ enum State {
     Spent,
 }
 
+/// Memory that can move without asserting that a borrow is unique. Dropping this leaks it.
+pub(super) struct Parked<M>(MaybeUninit<M>);
+
+impl<M> Parked<M> {
+    #[inline(always)]
+    pub fn new(memory: M) -> Self {
+        Self(MaybeUninit::new(memory))
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self) -> &mut M {
+        // SAFETY: `new` initialised it.
+        unsafe { self.0.assume_init_mut() }
+    }
+
+    #[inline(always)]
+    pub fn into_inner(self) -> M {
+        // SAFETY: `new` initialised it.
+        unsafe { self.0.assume_init() }
+    }
+}
+
 /// Memory that the fabric may be using.
 pub(super) struct InFlight<M: Memory> {
-    /// Initialised unless spent. The wrapper keeps a move from asserting that a borrow is unique.
-    memory: MaybeUninit<M>,
+    /// Moved out once it is spent.
+    memory: Parked<M>,
     state: State,
     endpoint: u64,
 }
 
 impl<M: Memory> InFlight<M> {
+    /// Takes memory, and what it waits for on the endpoint with this id.
     #[inline(always)]
-    pub fn new(memory: M) -> Self {
-        Self { memory: MaybeUninit::new(memory), state: State::Idle, endpoint: 0 }
-    }
-
-    /// The memory, for describing it to the backend.
-    #[inline(always)]
-    pub fn memory(&mut self) -> &mut M {
-        assert!(matches!(self.state, State::Idle));
-        // SAFETY: it is initialised unless spent.
-        unsafe { self.memory.assume_init_mut() }
-    }
-
-    #[inline(always)]
-    pub fn begin(&mut self, endpoint: u64, pending: Pending) {
-        (self.endpoint, self.state) = (endpoint, State::Pending(pending));
+    pub fn new(memory: Parked<M>, endpoint: u64, pending: Option<Pending>) -> Self {
+        Self { memory, state: pending.map_or(State::Idle, State::Pending), endpoint }
     }
 
     /// Its endpoint's id and what it waits for, if it is pending.
@@ -59,7 +69,7 @@ impl<M: Memory> InFlight<M> {
     pub fn take(&mut self) -> M {
         assert!(!matches!(std::mem::replace(&mut self.state, State::Spent), State::Spent));
         // SAFETY: it was initialised, and the state keeps it from being read again.
-        unsafe { self.memory.assume_init_read() }
+        unsafe { self.memory.0.assume_init_read() }
     }
 
     /// What it waits for on `endpoint`, or `None` if it has succeeded.
@@ -81,7 +91,7 @@ impl<M: Memory> InFlight<M> {
     }
 
     /// Records that a scope has collected it, which is the only way for its handle to go stale.
-    #[cold]
+    #[inline(always)]
     fn lost(&mut self, error: Error, itself: Peer) -> Error {
         if error.kind() == ErrorKind::Stale {
             self.state = State::Failed(ErrorKind::Stale, itself);
@@ -113,13 +123,20 @@ fn unusable(state: State) -> Error {
 impl<M: Memory> Drop for InFlight<M> {
     #[inline(always)]
     fn drop(&mut self) {
-        match self.state {
-            State::Spent => {}
-            State::Pending(pending) => {
-                orphans::leave(self.endpoint, pending, self.take().abandon())
-            }
-            State::Idle | State::Failed(..) => drop(self.take()),
+        if !matches!(self.state, State::Spent) {
+            // SAFETY: it is not spent, and is not used again.
+            let_go(unsafe { std::ptr::read(&self.memory) }, self.endpoint, self.state);
         }
+    }
+}
+
+/// Out of line and by value, so that a request which is waited for can live in registers.
+#[cold]
+#[inline(never)]
+fn let_go<M: Memory>(memory: Parked<M>, endpoint: u64, state: State) {
+    let memory = memory.into_inner();
+    if let State::Pending(pending) = state {
+        orphans::leave(endpoint, pending, memory.abandon());
     }
 }
 

@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use super::matching::receiving;
 use super::memory::{Memory, Reference, Sink, Source};
 use super::operation::verb::Verb;
 use super::operation::{Destination, Operation};
@@ -169,7 +168,7 @@ impl<'scope, D: Driver> Scope<'scope, '_, D> {
         pattern: Match,
         memory: M,
     ) -> Result<Receive<M>, Refused<M>> {
-        self.append_once_with(table, pattern, memory, receiving())
+        self.append_once_with(table, pattern, memory, EntryOptions::RECEIVING)
     }
 
     /// As [`Port::append_once_with`], on memory that may be borrowed.

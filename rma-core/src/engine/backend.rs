@@ -167,10 +167,7 @@ unsafe impl<T: Transport> MatchEntry for Engine<T> {
 
     #[inline(always)]
     unsafe fn append(&mut self, entry: &Append<'_>, tracked: bool) -> Result<Entry> {
-        self.create_entry(entry, tracked).inspect(
-            #[inline(always)]
-            |entry| self.activate_entry(entry.0.slot()),
-        )
+        self.append_entry(entry, tracked)
     }
 
     fn unlink(&mut self, entry: Entry) -> Result<()> {

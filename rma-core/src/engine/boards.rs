@@ -183,7 +183,7 @@ impl Gate {
         let mark = &self.board.0.mark[0];
         mark.store(self.token, Relaxed);
         self.store_then_load();
-        let result = self.is_live().then(access);
+        let result = if self.is_live() { Some(access()) } else { None };
         mark.store(0, Release);
         result
     }

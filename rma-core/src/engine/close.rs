@@ -47,6 +47,7 @@ impl<T: Transport> Engine<T> {
     }
 
     fn say_goodbye(&mut self) {
+        self.tables.disable_all();
         for peer in self.peers.select(|state| state.blocks & (block::UNLINKED | block::GONE) == 0) {
             if peer != ITSELF {
                 self.send_control(peer, Control::Bye { served: self.peers[peer].served });

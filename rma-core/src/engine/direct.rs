@@ -57,16 +57,16 @@ impl AttachmentState {
         let Target::Keyed { offset, layout, .. } = op.target else { return None };
         let (gate, start) = self.mapped()?;
         let target = Span { layout, ..Span::new(start.wrapping_add(offset as usize), op.size()) };
-        op.verb.atomic().is_none_or(|spec| is_lock_free(spec.datatype)).then(
+        if let Some(spec) = op.verb.atomic()
+            && !is_lock_free(spec.datatype)
+        {
+            return None;
+        }
+        let entered = gate.enter(
             #[inline(always)]
-            || {
-                gate.enter(
-                    #[inline(always)]
-                    || access(op, target),
-                )
-                .is_some()
-            },
-        )
+            || access(op, target),
+        );
+        Some(entered.is_some())
     }
 
     /// Raises a flag if the region is mapped. The answer is false if it was revoked.

@@ -1,25 +1,61 @@
 //! The life of an entry: append, messages, unlink.
 
 use super::Engine;
-use super::peers::ITSELF;
+use super::entry::{Detail, Listing, Stage};
+use super::peers::block;
 use super::reports::Slot;
-use super::tables::{ANY_SOURCE, EntryState, Stage};
 use crate::error::{Error, Result};
 use crate::event::EventKind;
 use crate::kind::ErrorKind;
-use crate::memory::span::Held;
-use crate::raw::{Append, Entry, Event, Match};
+use crate::memory::span::{Flat, Held};
+use crate::raw::{Append, Endpoint as _, Entry, Event, Peer};
 use crate::transport::Transport;
 
+#[inline(always)]
+fn listing(append: &Append<'_>, is_tracked: bool) -> Listing {
+    let Append { table, pattern, memory, options } = *append;
+    Listing {
+        bits: pattern.bits,
+        ignore: pattern.ignore,
+        source: pattern.source,
+        sequence: 0,
+        memory: Flat { start: memory.start, len: memory.len },
+        header: 0,
+        requested: 0,
+        table: table.index(),
+        overflow: options.overflow,
+        stage: Stage::Dormant,
+        is_plain: is_tracked && options.is_receiving() && memory.layout.is_none(),
+    }
+}
+
 impl<T: Transport> Engine<T> {
-    /// The slot of the peer that a pattern accepts.
     #[inline(always)]
-    pub(super) fn source_of(&mut self, pattern: &Match) -> Result<u32> {
-        pattern.source.map_or(Ok(ANY_SOURCE), |peer| self.peers.get(peer.0).map(|_| peer.0.slot()))
+    pub(super) fn append_entry(&mut self, append: &Append<'_>, is_tracked: bool) -> Result<Entry> {
+        let entry = listing(append, is_tracked);
+        let is_watched = match entry.source {
+            Some(peer) => self
+                .peers
+                .find(peer.0)
+                .is_some_and(|state| state.blocks & (block::UNLINKED | block::GONE) == 0),
+            None => true,
+        };
+        if entry.is_plain
+            && is_watched
+            && let Some(id) = self.tables.append_plain(append.table, entry)
+        {
+            return Ok(Entry(id));
+        }
+        let Append { table, pattern, memory, options } = *append;
+        self.append_any(Append { table, pattern, memory, options }, is_tracked)
+    }
+
+    #[inline(never)]
+    fn append_any(&mut self, append: Append<'_>, is_tracked: bool) -> Result<Entry> {
+        self.create_entry(&append, is_tracked).inspect(|entry| self.activate_entry(entry.0.slot()))
     }
 
     /// Checks an entry and gives it a slot, but does not link it.
-    #[inline(always)]
     pub(super) fn create_entry(&mut self, append: &Append<'_>, is_tracked: bool) -> Result<Entry> {
         let Append { table, pattern, memory, options } = *append;
         if is_tracked && (options.overflow || !options.once) {
@@ -30,143 +66,119 @@ impl<T: Transport> Engine<T> {
         }
         self.reports.check(&options.access.notify)?;
         self.tables.entries.check_room()?;
-        let source = self.source_of(&pattern)?;
-        if source != ANY_SOURCE && self.peers[source].gone.is_none() {
+        self.tables.get(table)?;
+        if let Some(source) = pattern.source
+            && self.peers.get(source.0)?.gone.is_none()
+        {
             // Without a link, the peer's end would go unnoticed.
-            self.reach(source)?;
+            self.reach(source.0.slot())?;
         }
-        self.tables.get(table)?.entries += 1;
-        let is_plain = is_tracked
-            && options.access.write
-            && options.access.notify.is_none()
-            && options.local_offset.is_none()
-            && !options.no_truncate
-            && memory.layout.is_none();
-        Ok(Entry(self.tables.entries.insert_with(
-            #[inline(always)]
-            || EntryState {
-                bits: pattern.bits,
-                ignore: pattern.ignore,
-                source,
-                table: table.index(),
-                stage: Stage::Dormant,
-                is_plain,
-                sequence: 0,
-                memory: Held::new(memory),
-                is_tracked,
-                active: 0,
-                unexpected: 0,
-                cursor: 0,
-                options,
-                event: None,
-            },
-        )))
+        let entry = listing(append, is_tracked);
+        let id = self.tables.entries.insert(entry);
+        if !entry.is_plain {
+            self.tables.set_detail(id.slot(), Detail::new(Held::new(memory), options, is_tracked));
+        }
+        Ok(Entry(id))
     }
 
     /// Lets a dormant entry claim unexpected messages, and links it if they do not spend it.
-    #[inline(always)]
     pub(super) fn activate_entry(&mut self, slot: u32) {
-        let entry = &self.tables.entries[slot];
-        let (table, source, report_link) = (entry.table, entry.source, entry.options.report_link);
-        let source_is_gone = source != ANY_SOURCE && self.peers[source].is_retired;
-        if self.tables.of(table).unexpected == 0 && !source_is_gone && !report_link {
+        let Listing { table, overflow, source, is_plain, .. } = self.tables.entries[slot];
+        if overflow || self.tables.of(table).unexpected == 0 || !self.claim_for_entry(slot) {
             self.tables.link(slot);
-        } else {
-            self.activate_with_care(slot);
-        }
-    }
-
-    #[inline(never)]
-    fn activate_with_care(&mut self, slot: u32) {
-        if self.tables.entries[slot].options.overflow || !self.claim_for_entry(slot) {
-            self.tables.link(slot);
-            let EntryState { source, options, .. } = self.tables.entries[slot];
-            if options.report_link {
-                let event = self.entry_event(slot, EventKind::Linked, ITSELF);
-                self.reports.announce(&options.access.notify, event);
+            if !is_plain && self.tables.detail(slot).options.report_link {
+                self.announce(slot, EventKind::Linked);
             }
-            if let Some(kind) =
-                self.peers.at(source).filter(|state| state.is_retired).and_then(|state| state.gone)
+            let state = source.and_then(|source| self.peers.find(source.0));
+            if let Some((peer, kind)) =
+                source.zip(state.filter(|state| state.is_retired).and_then(|state| state.gone))
             {
-                self.abandon_entry(slot, kind);
+                self.abandon_entry(slot, peer, kind);
             }
         }
         self.fire_ripe();
     }
 
-    fn entry_event(&self, slot: u32, kind: EventKind, peer: u32) -> Event {
+    fn entry_event(&self, slot: u32, kind: EventKind, peer: Peer) -> Event {
         let (table, entry) = (self.tables.entries[slot].table, Entry(self.tables.entries.id(slot)));
-        Event { table, entry: Some(entry), ..Event::new(kind, self.peer_handle(peer)) }
+        Event { table, entry: Some(entry), ..Event::new(kind, peer) }
+    }
+
+    fn announce(&mut self, slot: u32, kind: EventKind) {
+        let event = self.entry_event(slot, kind, self.itself());
+        self.reports.announce(&self.tables.detail(slot).options.access.notify, event);
     }
 
     /// Reports one of an entry's active messages.
     #[inline(always)]
     pub(super) fn end_message(&mut self, slot: u32, reservation: Slot, mut event: Event) {
-        let entry = &mut self.tables.entries[slot];
-        entry.active -= 1;
-        event.unlinked = entry.stage == Stage::Spent && entry.active == 0;
-        self.reports.report(&entry.options.access.notify, reservation, || event);
-        if entry.is_tracked {
-            (entry.stage, entry.event) = (Stage::Ended, Some(event));
-        } else if entry.stage != Stage::Linked {
+        let Listing { stage, .. } = self.tables.entries[slot];
+        let detail = self.tables.detail(slot);
+        detail.active -= 1;
+        event.unlinked = stage == Stage::Spent && detail.active == 0;
+        self.reports.report(&detail.options.access.notify, reservation, || event);
+        if detail.is_tracked {
+            detail.event = Some(event);
+            self.tables.entries[slot].stage = Stage::Ended;
+        } else {
             self.free_if_unused(slot);
         }
     }
 
     /// Frees an entry that has left its list, once nothing refers to it.
+    #[inline]
     pub(super) fn free_if_unused(&mut self, slot: u32) {
-        let entry = &self.tables.entries[slot];
-        if entry.active != 0
-            || entry.unexpected != 0
-            || !matches!(entry.stage, Stage::Spent | Stage::Withdrawn)
-        {
+        let Listing { stage: stage @ (Stage::Spent | Stage::Withdrawn), overflow, .. } =
+            self.tables.entries[slot]
+        else {
             return;
+        };
+        if let Detail { active: 0, unexpected: 0, .. } = self.tables.detail(slot) {
+            if overflow && stage == Stage::Spent {
+                self.announce(slot, EventKind::Freed);
+            }
+            self.tables.remove(slot);
         }
-        if entry.options.overflow && entry.stage == Stage::Spent {
-            let event = self.entry_event(slot, EventKind::Freed, ITSELF);
-            self.reports.announce(&entry.options.access.notify, event);
-        }
-        self.tables.remove(slot);
     }
 
     pub(super) fn abandon_entries(&mut self, peer: u32, kind: ErrorKind) {
+        let peer = self.peer_handle(peer);
         for slot in
-            self.tables.entries.select(|entry| entry.source == peer && entry.stage == Stage::Linked)
+            self.tables.entries.select(|entry| entry.source == Some(peer) && entry.is_linked())
         {
-            self.abandon_entry(slot, kind);
+            self.abandon_entry(slot, peer, kind);
         }
     }
 
-    fn abandon_entry(&mut self, slot: u32, kind: ErrorKind) {
+    fn abandon_entry(&mut self, slot: u32, peer: Peer, kind: ErrorKind) {
         self.tables.unlink(slot, Stage::Spent);
-        let entry = &mut self.tables.entries[slot];
-        entry.active += 1;
-        let source = entry.source;
+        self.tables.detail(slot).active += 1;
         let event =
-            Event { failure: Some(kind), ..self.entry_event(slot, EventKind::Abandoned, source) };
+            Event { failure: Some(kind), ..self.entry_event(slot, EventKind::Abandoned, peer) };
         self.end_message(slot, Slot::Extra, event);
     }
 
     pub(super) fn unlink_entry(&mut self, handle: Entry) -> Result<()> {
-        let entry = self.tables.entries.get(handle.0)?;
-        let cause = if entry.unexpected != 0 {
-            "the entry holds the data of unexpected messages"
-        } else if entry.active != 0 || entry.stage == Stage::Ended {
-            "a message has reached the entry"
-        } else {
-            self.withdraw_entry(handle);
-            return Ok(());
+        let has_ended = self.tables.entries.get(handle.0)?.stage == Stage::Ended;
+        let (cause, remedy) = match (!has_ended).then(|| self.tables.detail(handle.0.slot())) {
+            Some(Detail { active: 0, unexpected: 0, .. }) => {
+                self.withdraw_entry(handle);
+                return Ok(());
+            }
+            Some(Detail { active: 0, .. }) => {
+                ("the entry holds the data of unexpected messages", "claim them first")
+            }
+            _ => ("a message has reached the entry", "wait for that message"),
         };
-        Err(Error::new(ErrorKind::InUse, cause)
-            .remedy("claim them or wait for it, and unlink it again"))
+        Err(Error::new(ErrorKind::InUse, cause).remedy(remedy))
     }
 
     /// Takes an entry off its list now, and frees it when nothing refers to it.
     pub(super) fn withdraw_entry(&mut self, handle: Entry) {
         let slot = handle.0.slot();
-        match self.tables.entries.find(handle.0).map(|entry| entry.stage) {
-            Some(Stage::Linked) => self.tables.unlink(slot, Stage::Withdrawn),
-            Some(Stage::Dormant) => self.tables.entries[slot].stage = Stage::Withdrawn,
+        match self.tables.entries.find(handle.0) {
+            Some(entry) if entry.is_linked() => self.tables.unlink(slot, Stage::Withdrawn),
+            Some(entry) if entry.stage == Stage::Dormant => entry.stage = Stage::Withdrawn,
             _ => return,
         }
         self.free_if_unused(slot);
@@ -174,10 +186,27 @@ impl<T: Transport> Engine<T> {
 
     #[inline(always)]
     pub(super) fn collect_event(&mut self, handle: Entry) -> Result<Option<Event>> {
-        let event = self.tables.entries.get(handle.0)?.event;
-        if event.is_some() {
-            self.tables.remove(handle.0.slot());
+        let entry = *self.tables.entries.get(handle.0)?;
+        let Listing { stage: Stage::Ended, source, table, bits, header, requested, .. } = entry
+        else {
+            return Ok(None);
+        };
+        if let Some(peer) = source.filter(|_| entry.is_plain) {
+            self.tables.entries.discard(handle.0.slot());
+            let (len, entry) = (entry.memory.len, Some(handle));
+            return Ok(Some(Event {
+                table,
+                bits,
+                header,
+                len,
+                requested,
+                entry,
+                unlinked: true,
+                ..Event::new(EventKind::Put, peer)
+            }));
         }
+        let event = self.tables.detail(handle.0.slot()).event;
+        self.tables.remove(handle.0.slot());
         Ok(event)
     }
 }

@@ -16,6 +16,7 @@ mod chains;
 mod close;
 mod direct;
 mod entries;
+mod entry;
 mod flush;
 mod landing;
 mod native;

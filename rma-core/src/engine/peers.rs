@@ -268,7 +268,7 @@ impl<T: Transport> Engine<T> {
             "the peer is not gone, or its messages have yet to be delivered"
         } else if state.link_users != 0 || self.attachments.values().any(|key| key.peer == peer) {
             "keys of the peer are attached"
-        } else if self.unexpected.has_any_from(handle) || self.tables.has_filter_on(peer) {
+        } else if self.unexpected.has_any_from(handle) || self.tables.has_filter_on(handle) {
             "an unexpected message or an entry refers to the peer"
         } else if self.triggers.has_any_for(peer) || self.regions.is_held_by(peer) {
             "a trigger or a lease refers to the peer"

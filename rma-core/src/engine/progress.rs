@@ -67,7 +67,7 @@ impl<T: Transport> Engine<T> {
     /// Serves a request, or returns false if it has to wait.
     #[inline(always)]
     fn serve(&mut self, peer: u32, packet: &[u8]) -> bool {
-        if !self.serve_plain_put(peer, packet) {
+        if !self.serve_plain_put(self.peer_handle(peer), packet) {
             if packet[0] == kind::SYNC {
                 self.send_credit(peer);
                 return true;

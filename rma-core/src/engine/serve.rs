@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::Engine;
 use super::close::Phase;
 use super::direct::raise_flag;
+use super::entry::{Listing, Stage};
 use super::reports::Slot;
-use super::tables::Stage;
+use super::tables::Probe;
 use super::wire::{self, Control, FlagPart, Head, Request, has, kind};
 use crate::event::EventKind;
 use crate::kind::ErrorKind;
-use crate::memory::span::Held;
-use crate::raw::{Entry, Event, Layout, MAX_SEGMENTS, Span};
+use crate::memory::span::{Flat, Held};
+use crate::raw::{Entry, Event, Layout, MAX_SEGMENTS, Peer, Span};
 use crate::transport::Transport;
 
 /// A request that has been admitted, until it is reported.
@@ -49,30 +50,31 @@ impl From<ErrorKind> for Denial {
 }
 
 impl<T: Transport> Engine<T> {
-    /// Serves the commonest request, a short put for a plain entry, if this is one.
+    /// Serves the commonest request, a put of one packet for a plain entry, if this is one.
     #[inline(always)]
-    pub(super) fn serve_plain_put(&mut self, peer: u32, mut packet: &[u8]) -> bool {
-        let Some(head @ Head { kind: kind::PUT, parts: 0, cookie: 0, offset: 0, .. }) =
+    pub(super) fn serve_plain_put(&mut self, peer: Peer, mut packet: &[u8]) -> bool {
+        let Some(Head { kind: kind::PUT, parts: 0, cookie: 0, offset: 0, table, bits, header }) =
             wire::take(&mut packet)
         else {
             return false;
         };
-        let found = self.tables.find(head.table, false, peer, head.bits, |_| true);
-        let Some(slot) =
-            found.filter(|&slot| self.tables.entries[slot].is_plain && self.phase < Phase::Left)
+        let requested = packet.len();
+        let Some(entry) =
+            self.tables.take_plain(Probe { table, peer, bits, offset: 0, len: requested })
         else {
             return false;
         };
-        self.tables.unlink(slot, Stage::Ended);
-        let event = Event {
-            entry: Some(Entry(self.tables.entries.id(slot))),
-            unlinked: true,
-            ..self.event_for(peer, &head, packet.len())
+        let memory = Flat { len: requested.min(entry.memory.len), ..entry.memory };
+        *entry = Listing {
+            bits,
+            source: Some(peer),
+            memory,
+            header,
+            requested,
+            stage: Stage::Ended,
+            ..*entry
         };
-        let entry = &mut self.tables.entries[slot];
-        let len = packet.len().min(entry.memory.len);
-        Span { layout: None, ..entry.memory.span() }.write(0, &packet[..len]);
-        entry.event = Some(Event { len, ..event });
+        memory.span().write(0, &packet[..memory.len]);
         true
     }
 
@@ -191,15 +193,13 @@ impl<T: Transport> Engine<T> {
             }
             .into());
         }
-        let find = |overflow| {
-            self.tables.find(head.table, overflow, peer, head.bits, |entry| {
-                entry.fits(head.offset, requested)
-            })
-        };
-        let Some(slot) = find(false).or_else(|| find(true)) else {
+        let Head { table, bits, offset, .. } = *head;
+        let probe = Probe { table, peer: self.peer_handle(peer), bits, offset, len: requested };
+        let Some(slot) = self.tables.find(probe, false).or_else(|| self.tables.find(probe, true))
+        else {
             return Err(self.trip(peer, head, ErrorKind::NoMatch.into()));
         };
-        let entry = &self.tables.entries[slot];
+        let entry = self.tables.detail(slot);
         let options = &entry.options;
         if request.reads() && !options.access.read || request.writes() && !options.access.write {
             return Err(ErrorKind::Denied.into());
@@ -218,7 +218,7 @@ impl<T: Transport> Engine<T> {
         if !self.reports.reserve(&notify) {
             return Err(self.trip(peer, head, Denial::Wait));
         }
-        if self.tables.entries[slot].consume(len) {
+        if self.tables.detail(slot).consume(len) {
             self.tables.unlink(slot, Stage::Spent);
         }
         let event = Event {

@@ -73,6 +73,18 @@ impl<T> Slab<T> {
         )
     }
 
+    /// Adds an object if a slot is free, which is how a hot path leaves growth to a cold one.
+    #[inline(always)]
+    pub fn reuse(&mut self, value: T) -> Option<Id>
+    where
+        T: Copy,
+    {
+        let slot = self.free.pop()?;
+        let id = self.generations.next(slot);
+        self.slots[slot as usize] = Some((id, value));
+        Some(id)
+    }
+
     /// As `insert`, but the object is built in its slot.
     #[inline(always)]
     pub fn insert_with(&mut self, build: impl FnOnce() -> T) -> Id {

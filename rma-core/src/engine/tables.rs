@@ -1,91 +1,20 @@
 //! Tables, and the search for the entry that a message matches.
 //!
-//! Entries with the same ignore mask, and a source filter or none, form a class. A message looks in
-//! one hash bucket for each class of a list, and the oldest hit wins. So the cost follows the
-//! number of distinct masks, and not the number of entries.
+//! Messages mostly come in the order of their entries, so a list begins as a queue. Entries that a
+//! message passes over move to a hash table. There, those with the same ignore mask, and a source
+//! filter or none, form a class; a message looks in one bucket for each class, and the oldest hit
+//! wins. So the cost follows the number of distinct masks, and not the number of entries.
+
+use std::collections::VecDeque;
 
 use super::chains::{self, Chains};
+use super::entry::{Detail, Listing, Stage};
 use super::slab::{Generations, Slab, stale};
 use crate::error::{Error, Result};
 use crate::kind::ErrorKind;
 use crate::memory::span::Held;
 use crate::options::{EntryOptions, TABLES};
-use crate::raw::{Event, Id, Notify, Table, TableOptions};
-
-/// In place of a peer's slot: no source filter.
-pub const ANY_SOURCE: u32 = u32::MAX;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    /// Not on a list yet.
-    Dormant,
-    Linked,
-    /// It has unlinked itself, and waits for its transfers and unexpected messages.
-    Spent,
-    /// As `Spent`, but it was unlinked, so it reports nothing of its own.
-    Withdrawn,
-    /// It is tracked, and has its event.
-    Ended,
-}
-
-#[repr(C)]
-pub struct EntryState {
-    pub bits: u64,
-    pub ignore: u64,
-    pub source: u32,
-    pub table: u16,
-    pub stage: Stage,
-    /// It is tracked, contiguous and writable, takes any offset and length, and reports nowhere.
-    pub is_plain: bool,
-    pub sequence: u64,
-    pub memory: Held,
-    pub is_tracked: bool,
-    /// Messages that have matched it and have not been reported.
-    pub active: u32,
-    /// Unexpected messages whose data it holds.
-    pub unexpected: u32,
-    pub cursor: usize,
-    pub options: EntryOptions,
-    pub event: Option<Event>,
-}
-
-impl EntryState {
-    #[inline(always)]
-    pub fn accepts(&self, peer: u32, bits: u64) -> bool {
-        (self.bits ^ bits) & !self.ignore == 0 && (self.source == ANY_SOURCE || self.source == peer)
-    }
-
-    /// Where a message would begin, and the room from there.
-    #[inline(always)]
-    pub fn room(&self, requested_offset: u64) -> (usize, usize) {
-        let offset = if self.options.local_offset.is_some() {
-            self.cursor
-        } else {
-            requested_offset as usize
-        };
-        (offset, self.memory.len.saturating_sub(offset))
-    }
-
-    /// Whether truncation does not rule the message out.
-    #[inline(always)]
-    pub fn fits(&self, requested_offset: u64, len: usize) -> bool {
-        !self.options.no_truncate || len <= self.room(requested_offset).1
-    }
-
-    /// Takes `len` bytes for a message, and returns whether that spends the entry.
-    #[inline(always)]
-    pub fn consume(&mut self, len: usize) -> bool {
-        self.active += 1;
-        let Some(min_free) = self.options.local_offset else { return self.options.once };
-        self.cursor += len;
-        self.options.once || self.memory.len - self.cursor < min_free
-    }
-
-    #[inline(always)]
-    fn class(&self) -> Class {
-        Class { ignore: self.ignore, has_source: self.source != ANY_SOURCE }
-    }
-}
+use crate::raw::{Id, Notify, Peer, Table, TableOptions};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Class {
@@ -95,13 +24,36 @@ struct Class {
 
 impl Class {
     #[inline(always)]
-    fn hash(self, table: u16, overflow: bool, peer: u32, bits: u64) -> u32 {
-        let source = if self.has_source { u64::from(peer) + 1 } else { 0 };
+    fn of(entry: &Listing) -> Self {
+        Self { ignore: entry.ignore, has_source: entry.source.is_some() }
+    }
+
+    #[inline(always)]
+    fn hash(self, table: u16, overflow: bool, peer: Option<Peer>, bits: u64) -> u32 {
+        let source = peer.filter(|_| self.has_source).map_or(0, |peer| peer.0.0.get());
         chains::hash(
             bits & !self.ignore,
             source << 17 | u64::from(overflow) << 16 | u64::from(table),
         )
     }
+}
+
+#[derive(Default)]
+pub struct List {
+    /// The newest entries, oldest first.
+    pub recent: VecDeque<u32>,
+    /// Each class of the older ones, and its number of entries.
+    classes: Vec<(Class, u32)>,
+}
+
+/// A message that looks for an entry.
+#[derive(Clone, Copy)]
+pub struct Probe {
+    pub table: u16,
+    pub peer: Peer,
+    pub bits: u64,
+    pub offset: u64,
+    pub len: usize,
 }
 
 pub struct TableState {
@@ -110,24 +62,86 @@ pub struct TableState {
     pub flow_control: Option<Notify>,
     pub max_unexpected: usize,
     pub unexpected: usize,
-    /// All its entries, linked or not.
-    pub entries: usize,
-    /// For the priority and the overflow list, each class and its number of entries.
-    classes: [Vec<(Class, u32)>; 2],
+    /// The priority list and the overflow list.
+    pub lists: [List; 2],
 }
 
 pub struct Tables {
     tables: Vec<Option<TableState>>,
     generations: Generations,
-    pub entries: Slab<EntryState>,
+    pub entries: Slab<Listing>,
+    /// By slot, for entries that are not plain.
+    details: Vec<Option<Detail>>,
+    index: Index,
+}
+
+struct Index {
     chains: Chains,
     sequence: u64,
 }
 
+impl Index {
+    #[inline(always)]
+    fn add(&mut self, classes: &mut Vec<(Class, u32)>, slot: u32, entry: &mut Listing) {
+        self.sequence += 1;
+        (entry.stage, entry.sequence) = (Stage::Indexed, self.sequence);
+        let class = Class::of(entry);
+        match classes.iter_mut().find(|(other, _)| *other == class) {
+            Some((_, members)) => *members += 1,
+            None => classes.push((class, 1)),
+        }
+        self.chains.push(slot, class.hash(entry.table, entry.overflow, entry.source, entry.bits));
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, classes: &mut Vec<(Class, u32)>, slot: u32, entry: &Listing) {
+        let class = Class::of(entry);
+        if let Some(index) = classes.iter().position(|(other, _)| *other == class) {
+            classes[index].1 -= 1;
+            if classes[index].1 == 0 {
+                classes.swap_remove(index);
+            }
+        }
+        self.chains.remove(slot);
+    }
+
+    /// The oldest indexed entry that `wins`.
+    #[inline(always)]
+    fn find(
+        &self,
+        classes: &[(Class, u32)],
+        entries: &Slab<Listing>,
+        (probe, overflow): (Probe, bool),
+        wins: impl Fn(u32, &Listing) -> bool,
+    ) -> Option<u32> {
+        let (mut oldest, mut sequence) = (None, u64::MAX);
+        for (class, _) in classes {
+            let mut next =
+                self.chains.first(class.hash(probe.table, overflow, Some(probe.peer), probe.bits));
+            while let Some(slot) = next {
+                let entry = &entries[slot];
+                if wins(slot, entry) && entry.table == probe.table && entry.overflow == overflow {
+                    if entry.sequence < sequence {
+                        (oldest, sequence) = (Some(slot), entry.sequence);
+                    }
+                    break;
+                }
+                next = self.chains.next(slot);
+            }
+        }
+        oldest
+    }
+}
+
 impl Tables {
     pub fn new() -> Self {
-        let (entries, chains) = (Slab::new("entry"), Chains::new(1024));
-        Self { tables: Vec::new(), generations: Generations::new(), entries, chains, sequence: 0 }
+        Self {
+            tables: Vec::new(),
+            generations: Generations::new(),
+            entries: Slab::new("entry"),
+            details: Vec::new(),
+            index: Index { chains: Chains::new(64), sequence: 0 },
+        }
     }
 
     pub fn open(&mut self, options: &TableOptions) -> Result<Table> {
@@ -156,14 +170,14 @@ impl Tables {
             flow_control: options.flow_control,
             max_unexpected: options.max_unexpected,
             unexpected: 0,
-            entries: 0,
-            classes: Default::default(),
+            lists: Default::default(),
         });
         Ok(Table(id))
     }
 
     pub fn close(&mut self, table: Table) -> Result<()> {
-        match self.get(table)?.entries {
+        self.get(table)?;
+        match self.entries.values().filter(|entry| entry.table == table.index()).count() {
             0 => self.tables[usize::from(table.index())] = None,
             entries => {
                 return Err(Error::new(
@@ -192,94 +206,134 @@ impl Tables {
         self.at(table.index()).filter(|state| state.id == table.0).ok_or_else(|| stale("table"))
     }
 
+    /// Adds an entry at the end of its table's priority list, if it has no unexpected messages.
     #[inline(always)]
-    fn list(&mut self, slot: u32) -> (&mut EntryState, &mut Vec<(Class, u32)>) {
-        let entry = &mut self.entries[slot];
-        let table =
-            self.tables[usize::from(entry.table)].as_mut().expect("a table outlives its entries");
-        let classes = &mut table.classes[usize::from(entry.options.overflow)];
-        (entry, classes)
+    pub fn append_plain(&mut self, table: Table, entry: Listing) -> Option<Id> {
+        let state = self.tables.get_mut(usize::from(table.index()))?.as_mut()?;
+        if state.id != table.0 || state.unexpected != 0 {
+            return None;
+        }
+        let id = self.entries.reuse(Listing { stage: Stage::Recent, ..entry })?;
+        state.lists[0].recent.push_back(id.slot());
+        Some(id)
     }
 
-    #[inline(always)]
-    pub fn link(&mut self, slot: u32) {
-        self.sequence += 1;
-        let sequence = self.sequence;
-        let (entry, classes) = self.list(slot);
-        (entry.stage, entry.sequence) = (Stage::Linked, sequence);
-        let class = entry.class();
-        match classes.iter_mut().find(|(other, _)| *other == class) {
-            Some((_, members)) => *members += 1,
-            None => classes.push((class, 1)),
+    pub fn set_detail(&mut self, slot: u32, detail: Detail) {
+        if self.details.len() <= slot as usize {
+            self.details.resize_with(slot as usize + 1, || None);
         }
-        let hash = class.hash(entry.table, entry.options.overflow, entry.source, entry.bits);
-        self.chains.push(slot, hash);
+        self.details[slot as usize] = Some(detail);
+        self.entries[slot].is_plain = false;
+    }
+
+    /// An entry's detail. A plain entry, which has not ended, gets one now.
+    #[inline(always)]
+    pub fn detail(&mut self, slot: u32) -> &mut Detail {
+        let Listing { is_plain, memory, .. } = self.entries[slot];
+        if is_plain {
+            self.set_detail(
+                slot,
+                Detail::new(Held::new(memory.span()), EntryOptions::RECEIVING, true),
+            );
+        }
+        self.details[slot as usize].as_mut().expect("an entry is plain or has a detail")
+    }
+
+    pub fn link(&mut self, slot: u32) {
+        let entry = &mut self.entries[slot];
+        entry.stage = Stage::Recent;
+        let (table, overflow) = (entry.table, entry.overflow);
+        self.of(table).lists[usize::from(overflow)].recent.push_back(slot);
     }
 
     /// Takes a linked entry off its list.
-    #[inline(always)]
     pub fn unlink(&mut self, slot: u32, stage: Stage) {
-        let (entry, classes) = self.list(slot);
-        entry.stage = stage;
-        let class = entry.class();
-        if let Some(index) = classes.iter().position(|(other, _)| *other == class) {
-            classes[index].1 -= 1;
-            if classes[index].1 == 0 {
-                classes.swap_remove(index);
+        let entry = &mut self.entries[slot];
+        let table = self.tables[usize::from(entry.table)].as_mut();
+        let list =
+            &mut table.expect("a table outlives its entries").lists[usize::from(entry.overflow)];
+        if std::mem::replace(&mut entry.stage, stage) == Stage::Indexed {
+            return self.index.remove(&mut list.classes, slot, entry);
+        }
+        if list.recent.pop_back_if(|newest| *newest == slot).is_none() {
+            while let Some(older) = list.recent.pop_front().filter(|&older| older != slot) {
+                self.index.add(&mut list.classes, older, &mut self.entries[older]);
             }
         }
-        self.chains.remove(slot);
     }
 
     /// Frees an entry that is on no list.
     #[inline(always)]
     pub fn remove(&mut self, slot: u32) {
-        let table = self.entries[slot].table;
+        self.details.get_mut(slot as usize).map(Option::take);
         self.entries.discard(slot);
-        self.of(table).entries -= 1;
     }
 
-    /// The oldest entry of one list of an enabled table that matches and that `fits`.
-    #[inline(always)]
-    pub fn find(
-        &self,
-        index: u16,
-        overflow: bool,
-        peer: u32,
-        bits: u64,
-        fits: impl Fn(&EntryState) -> bool,
-    ) -> Option<u32> {
-        let table =
-            self.tables.get(usize::from(index))?.as_ref().filter(|table| table.is_enabled)?;
-        let (mut oldest, mut sequence) = (None, u64::MAX);
-        for (class, _) in &table.classes[usize::from(overflow)] {
-            let mut next = self.chains.first(class.hash(index, overflow, peer, bits));
-            while let Some(slot) = next {
-                let entry = &self.entries[slot];
-                if entry.accepts(peer, bits)
-                    && entry.table == index
-                    && entry.options.overflow == overflow
-                    && fits(entry)
-                {
-                    if entry.sequence < sequence {
-                        (oldest, sequence) = (Some(slot), entry.sequence);
-                    }
-                    break;
-                }
-                next = self.chains.next(slot);
-            }
+    /// The oldest entry of one list of an enabled table that takes the message.
+    #[inline(never)]
+    pub fn find(&mut self, probe: Probe, overflow: bool) -> Option<u32> {
+        let table = self
+            .tables
+            .get_mut(usize::from(probe.table))?
+            .as_mut()
+            .filter(|table| table.is_enabled)?;
+        let (list, details) = (&mut table.lists[usize::from(overflow)], &self.details);
+        let wins = |slot: u32, entry: &Listing| {
+            entry.accepts(probe.peer, probe.bits)
+                && (entry.is_plain
+                    || details[slot as usize]
+                        .as_ref()
+                        .is_some_and(|detail| detail.fits(probe.offset, probe.len)))
+        };
+        if let Some(slot) = self.index.find(&list.classes, &self.entries, (probe, overflow), wins) {
+            return Some(slot);
         }
-        oldest
+        loop {
+            let slot = *list.recent.front()?;
+            let entry = &mut self.entries[slot];
+            if wins(slot, entry) {
+                return Some(slot);
+            }
+            list.recent.pop_front();
+            self.index.add(&mut list.classes, slot, entry);
+        }
     }
 
-    pub fn has_filter_on(&self, peer: u32) -> bool {
-        self.entries.values().any(|entry| entry.source == peer && entry.stage == Stage::Dormant)
+    /// Unlinks the entry that takes the message, if that is plain and quickly found.
+    #[inline(always)]
+    pub fn take_plain(&mut self, probe: Probe) -> Option<&mut Listing> {
+        let table = self
+            .tables
+            .get_mut(usize::from(probe.table))?
+            .as_mut()
+            .filter(|table| table.is_enabled)?;
+        let list = &mut table.lists[0];
+        if list.classes.is_empty() {
+            let entry = self.entries.at(*list.recent.front()?)?;
+            return (entry.is_plain && entry.accepts(probe.peer, probe.bits)).then(|| {
+                list.recent.pop_front();
+                entry
+            });
+        }
+        let accepts = |_, entry: &Listing| entry.accepts(probe.peer, probe.bits);
+        let slot = self.index.find(&list.classes, &self.entries, (probe, false), accepts)?;
+        let entry = self.entries.at(slot).filter(|entry| entry.is_plain)?;
+        self.index.remove(&mut list.classes, slot, entry);
+        Some(entry)
+    }
+
+    pub fn disable_all(&mut self) {
+        self.tables.iter_mut().flatten().for_each(|table| table.is_enabled = false);
+    }
+
+    pub fn has_filter_on(&self, peer: Peer) -> bool {
+        self.entries
+            .values()
+            .any(|entry| entry.source == Some(peer) && entry.stage == Stage::Dormant)
     }
 
     pub fn leak_active(&self) {
-        self.entries
-            .values()
-            .filter(|entry| entry.active != 0)
-            .for_each(|entry| entry.memory.leak());
+        let active = self.details.iter().flatten().filter(|detail| detail.active != 0);
+        active.for_each(|detail| detail.memory.leak());
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Engine;
+use super::entry::Stage;
 use super::outgoing::Audience;
 use super::peers::block;
 use super::slab::Slab;
-use super::tables::Stage;
 use crate::error::{Error, Result};
 use crate::kind::ErrorKind;
 use crate::memory::span::Held;
@@ -101,11 +101,15 @@ impl<T: Transport> Engine<T> {
                 let entry = self.create_entry(append, false)?;
                 (Trigger::Append(entry), Some(entry))
             }
-            Action::Unlink(entry) if self.tables.entries.get(entry.0)?.is_tracked => {
-                return Err(Error::new(ErrorKind::Invalid, "the entry belongs to a request")
-                    .remedy("cancel that"));
+            Action::Unlink(entry) => {
+                if self.tables.entries.get(entry.0)?.is_plain
+                    || self.tables.detail(entry.0.slot()).is_tracked
+                {
+                    let error = Error::new(ErrorKind::Invalid, "the entry belongs to a request");
+                    return Err(error.remedy("cancel that"));
+                }
+                (Trigger::Unlink(*entry), None)
             }
-            Action::Unlink(entry) => (Trigger::Unlink(*entry), None),
         };
         let slot = self.triggers.slab.insert(trigger).slot();
         self.reports.arm(counter, threshold, slot);

@@ -2,9 +2,9 @@
 
 use super::Engine;
 use super::chains::{self, Chains};
+use super::entry::{Listing, Stage};
 use super::reports::Slot;
 use super::slab::Slab;
-use super::tables::{ANY_SOURCE, EntryState, Stage};
 use crate::error::Result;
 use crate::event::EventKind;
 use crate::options::TABLES;
@@ -39,7 +39,7 @@ struct Walk {
     table: u16,
     bits: u64,
     ignore: u64,
-    source: u32,
+    source: Option<Peer>,
     next: Option<u32>,
 }
 
@@ -57,7 +57,7 @@ impl Unexpected {
         self.messages.values().any(|message| message.event.peer == peer)
     }
 
-    fn walk(&self, table: u16, bits: u64, ignore: u64, source: u32) -> Walk {
+    fn walk(&self, table: u16, bits: u64, ignore: u64, source: Option<Peer>) -> Walk {
         let next = match ignore {
             0 => self.by_bits.first(chains::hash(bits, table.into())),
             _ => self.by_table.first(table.into()),
@@ -71,7 +71,7 @@ impl Unexpected {
             let slot = walk.next?;
             walk.next = if walk.ignore == 0 { &self.by_bits } else { &self.by_table }.next(slot);
             let event = &self.messages[slot].event;
-            let is_from_source = walk.source == ANY_SOURCE || walk.source == event.peer.0.slot();
+            let is_from_source = walk.source.is_none_or(|source| source == event.peer);
             if event.table == walk.table
                 && (event.bits ^ walk.bits) & !walk.ignore == 0
                 && is_from_source
@@ -84,7 +84,7 @@ impl Unexpected {
 
 impl<T: Transport> Engine<T> {
     pub(super) fn remember_unexpected(&mut self, holder: u32, event: Event) -> u32 {
-        self.tables.entries[holder].unexpected += 1;
+        self.tables.detail(holder).unexpected += 1;
         self.tables.of(event.table).unexpected += 1;
         let slot = self
             .unexpected
@@ -113,17 +113,16 @@ impl<T: Transport> Engine<T> {
 
     fn forget_unexpected(&mut self, slot: u32) {
         let holder = self.unexpected.messages.remove(slot).holder;
-        self.tables.entries[holder].unexpected -= 1;
+        self.tables.detail(holder).unexpected -= 1;
         self.free_if_unused(holder);
     }
 
     /// Gives a dormant entry the messages that it matches, and returns whether they spend it.
     pub(super) fn claim_for_entry(&mut self, slot: u32) -> bool {
-        let EntryState { table, bits, ignore, source, .. } = self.tables.entries[slot];
+        let Listing { table, bits, ignore, source, .. } = self.tables.entries[slot];
         let mut walk = self.unexpected.walk(table, bits, ignore, source);
         while let Some(found) = self.unexpected.step(&mut walk) {
-            let (entry, message) =
-                (&mut self.tables.entries[slot], &mut self.unexpected.messages[found]);
+            let (entry, message) = (self.tables.detail(slot), &mut self.unexpected.messages[found]);
             let Event { kind, len, requested, requested_offset, .. } = message.event;
             let copies = entry.options.copy_unexpected
                 && entry.options.access.write
@@ -135,7 +134,7 @@ impl<T: Transport> Engine<T> {
             let claim = Claim { entry: slot, copy: copies.then_some((offset, len.min(room))) };
             let is_spent = entry.consume(claim.copy.map_or(0, |(_, len)| len));
             if is_spent {
-                entry.stage = Stage::Spent;
+                self.tables.entries[slot].stage = Stage::Spent;
             }
             message.claim = Some(claim);
             let has_landed = message.has_landed;
@@ -153,17 +152,21 @@ impl<T: Transport> Engine<T> {
     fn deliver_claim(&mut self, slot: u32, claim: Claim) {
         let Message { mut event, holder, .. } = self.unexpected.messages[slot];
         if let Some((offset, len)) = claim.copy {
-            let entries = &self.tables.entries;
-            let len = len.min(event.len);
+            let (len, from) = (len.min(event.len), self.tables.detail(holder).memory.unkept());
             if len != 0 {
-                entries[claim.entry].memory.span().copy_from(
+                self.tables.detail(claim.entry).memory.span().copy_from(
                     offset,
-                    entries[holder].memory.span(),
+                    from.span(),
                     event.offset,
                     len,
                 );
             }
-            event = Event { offset, len, entry: Some(Entry(entries.id(claim.entry))), ..event };
+            event = Event {
+                offset,
+                len,
+                entry: Some(Entry(self.tables.entries.id(claim.entry))),
+                ..event
+            };
         }
         self.end_message(claim.entry, Slot::Extra, event);
         self.forget_unexpected(slot);
@@ -177,8 +180,9 @@ impl<T: Transport> Engine<T> {
         visit: &mut dyn FnMut(Event) -> bool,
     ) -> Result<bool> {
         self.tables.get(table)?;
-        let source = self.source_of(pattern)?;
-        let mut walk = self.unexpected.walk(table.index(), pattern.bits, pattern.ignore, source);
+        pattern.source.map(|source| self.peers.get(source.0)).transpose()?;
+        let mut walk =
+            self.unexpected.walk(table.index(), pattern.bits, pattern.ignore, pattern.source);
         while let Some(slot) = self.unexpected.step(&mut walk) {
             let Message { event, has_landed, .. } = self.unexpected.messages[slot];
             if take && !has_landed {

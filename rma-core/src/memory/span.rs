@@ -178,6 +178,23 @@ fn staged(len: usize, mut step: impl FnMut(usize, &mut [u8])) {
     }
 }
 
+/// A contiguous span that something else keeps alive.
+#[derive(Clone, Copy)]
+pub(crate) struct Flat {
+    pub start: *mut u8,
+    pub len: usize,
+}
+
+// SAFETY: as for `Held`.
+unsafe impl Send for Flat {}
+
+impl Flat {
+    #[inline(always)]
+    pub fn span(self) -> Span<'static> {
+        Span::new(self.start, self.len)
+    }
+}
+
 /// A span that the engine keeps beyond a call.
 #[derive(Clone)]
 pub(crate) struct Held {
@@ -226,6 +243,12 @@ impl Held {
             layout: self.layout.as_ref(),
             keep: self.keep.as_ref(),
         }
+    }
+
+    /// The same memory, for use while this keeps it alive.
+    #[inline(always)]
+    pub fn unkept(&self) -> Self {
+        Self::new(Span { keep: None, ..self.span() })
     }
 
     /// Keeps the memory alive for ever, because a peer may still touch it.

@@ -67,17 +67,17 @@ fn span_of<'a, T>(items: *const [T]) -> Span<'a> {
 
 /// Implements [`Memory`] and the given marker traits, and [`Source`] and [`Sink`] if asked.
 macro_rules! memory {
-    ($generics:tt $type:ty $(, abandon $owned:ident)? $(: $($marker:ident)+)?) => {
-        $crate::api::memory::kinds::memory!(@base $generics $type $(, $owned)?);
-        $($($crate::api::memory::kinds::memory!(@marker $generics $type: $marker);)+)?
+    ($generics:tt $type:ty $(, abandon |$this:ident| $kept:expr)?; $($marker:ident)+) => {
+        $crate::api::memory::kinds::memory!(@base $generics $type $(, $this $kept)?);
+        $($crate::api::memory::kinds::memory!(@marker $generics $type: $marker);)+
     };
-    (@base [$($generics:tt)*] $type:ty $(, $owned:ident)?) => {
+    (@base [$($generics:tt)*] $type:ty $(, $this:ident $kept:expr)?) => {
         impl<$($generics)*> $crate::api::memory::kinds::sealed::Sealed for $type {}
-        // SAFETY: a type that owns its bytes is boxed whole when it is abandoned.
+        // SAFETY: whatever keeps owned or lent bytes alive is boxed when it is abandoned.
         unsafe impl<$($generics)*> $crate::api::memory::Memory for $type {
             $(fn abandon(self) -> Box<dyn Send> {
-                let $owned = self;
-                Box::new($owned)
+                let $this = self;
+                Box::new($kept)
             })?
         }
     };
@@ -105,18 +105,18 @@ macro_rules! memory {
 }
 pub(crate) use memory;
 
-memory!([T: Pod] &[T]: Source Reference);
-memory!([T: Pod] &mut [T]: Source Sink Reference);
-memory!([T: Pod, const N: usize] &[T; N]: Source Reference);
-memory!([T: Pod, const N: usize] &mut [T; N]: Source Sink Reference);
-memory!([T: Pod] &Vec<T>: Source Reference);
-memory!([T: Pod] &mut Vec<T>: Source Sink Reference);
-memory!([T: Pod] &Buf<T>: Source Reference);
-memory!([T: Pod] &mut Buf<T>: Source Sink Reference);
-memory!([T: Pod + Send] Vec<T>, abandon vec: Source Sink Owned);
-memory!([T: Pod + Send] Box<[T]>, abandon boxed: Source Sink Owned);
-memory!([T: Pod + Send] Buf<T>, abandon buf: Source Sink Owned);
-memory!([T: Pod + Send] Value<T>: Owned Reference Pinned);
+memory!([T: Pod] &[T]; Source Reference);
+memory!([T: Pod] &mut [T]; Source Sink Reference);
+memory!([T: Pod, const N: usize] &[T; N]; Source Reference);
+memory!([T: Pod, const N: usize] &mut [T; N]; Source Sink Reference);
+memory!([T: Pod] &Vec<T>; Source Reference);
+memory!([T: Pod] &mut Vec<T>; Source Sink Reference);
+memory!([T: Pod] &Buf<T>; Source Reference);
+memory!([T: Pod] &mut Buf<T>; Source Sink Reference);
+memory!([T: Pod + Send] Vec<T>, abandon |vec| vec; Source Sink Owned);
+memory!([T: Pod + Send] Box<[T]>, abandon |boxed| boxed; Source Sink Owned);
+memory!([T: Pod + Send] Buf<T>, abandon |buf| buf; Source Sink Owned);
+memory!([T: Pod + Send] Value<T>; Owned Reference Pinned);
 
 impl<T: Pod + Send> Source for Value<T> {
     type Item = T;

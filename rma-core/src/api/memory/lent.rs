@@ -274,8 +274,7 @@ impl<T, M> fmt::Debug for Lent<T, M> {
 
 macro_rules! lent_memory {
     ($([$($generics:tt)*] $type:ty: $($marker:ident)*;)*) => {$(
-        // The backend's clone of the `Keep` outlives an abandoned handle.
-        memory!([$($generics)*] $type: Reference Pinned $($marker)*);
+        memory!([$($generics)*] $type, abandon |lent| lent.loan.keep.clone(); Reference Pinned $($marker)*);
 
         impl<$($generics)*> Source for $type {
             type Item = T;
