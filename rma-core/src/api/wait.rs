@@ -223,7 +223,10 @@ impl<D: Driver> Port<D> {
             #[inline(always)]
             |endpoint| what.poll(endpoint),
         );
-        answer.map_err(|error| what.refuse(error))
+        match answer {
+            Ok(output) => Ok(output),
+            Err(error) => Err(what.refuse(error)),
+        }
     }
 
     /// Makes progress once, and says whether `what` has happened. Pass a request by `&mut`.

@@ -15,12 +15,12 @@ pub struct Chains {
     links: Vec<Link>,
 }
 
-/// Mixes all 64 bits of a key, so that tags may differ in any of them.
+/// Mixes all the bits of a key, but keeps each 16 consecutive keys in neighbouring buckets.
 #[inline(always)]
 pub fn hash(key: u64, salt: u64) -> u32 {
     let product =
-        u128::from(key ^ salt.wrapping_mul(0xa076_1d64_78bd_642f)) * 0x9e37_79b9_7f4a_7c15;
-    ((product >> 64) as u64 ^ product as u64 >> 32) as u32
+        u128::from(key >> 4 ^ salt.wrapping_mul(0xa076_1d64_78bd_642f)) * 0x9e37_79b9_7f4a_7c15;
+    ((product >> 64) as u64 ^ product as u64 >> 32).wrapping_add(key & 15) as u32
 }
 
 impl Chains {

@@ -72,6 +72,8 @@ pub struct Engine<T: Transport> {
     spare_bytes: Vec<Vec<u8>>,
     /// Counts down to the next piece of work that only has to happen now and then.
     ticks: u32,
+    /// The last round had no notice.
+    was_idle: bool,
     phase: close::Phase,
 }
 
@@ -113,6 +115,7 @@ impl<T: Transport> Engine<T> {
             triggers: triggers::Triggers::new(),
             spare_bytes: Vec::new(),
             ticks: 0,
+            was_idle: false,
             phase: close::Phase::Open,
         };
         engine.add_peer(&address)?;

@@ -83,7 +83,6 @@ impl<T: Transport> Engine<T> {
             && self.rails[state.rail].transport.send(state.link, len, fill)
     }
 
-    #[inline(always)]
     pub(super) fn send_or_queue(&mut self, peer: u32, packet: Packet) {
         if !self.try_send(
             peer,
@@ -107,7 +106,14 @@ impl<T: Transport> Engine<T> {
 
     #[inline(always)]
     pub(super) fn send_control(&mut self, peer: u32, control: Control) {
-        self.send_or_queue(peer, Packet::Control(control));
+        if !self.try_send(
+            peer,
+            control.encoded_len(),
+            #[inline(always)]
+            move |packet| _ = control.encode(packet),
+        ) {
+            self.queue(peer, Packet::Control(control));
+        }
     }
 
     pub(super) fn send_credit(&mut self, peer: u32) {
@@ -120,12 +126,13 @@ impl<T: Transport> Engine<T> {
     /// Sends a request with its data, or returns false.
     #[inline(always)]
     pub(super) fn try_request(&mut self, peer: u32, request: &Request, data: Span<'_>) -> bool {
-        let len = request.encoded_len() + data.len;
+        // A closure that owns its inputs lets them stay in registers.
+        let (request, len) = (*request, request.encoded_len() + data.len);
         let sent = self.try_send(
             peer,
             len,
             #[inline(always)]
-            |packet| data.read(0, request.encode(packet)),
+            move |packet| data.read(0, request.encode(packet)),
         );
         if sent {
             self.charge(peer, len, request.head.cookie == 0);

@@ -15,6 +15,8 @@ impl<T: Transport> Engine<T> {
     #[inline]
     pub(super) fn round(&mut self) -> bool {
         let (mut busy, mut drained) = (false, true);
+        // The first notice after a quiet round is probably awaited, so nothing else comes first.
+        let limit = if self.was_idle { 1 } else { NOTICES_PER_ROUND };
         for rail in 0..self.rails.len() {
             let mut notices = 0;
             while let Some(notice) = self.rails[rail].transport.poll() {
@@ -30,12 +32,13 @@ impl<T: Transport> Engine<T> {
                 // A triggered append must be in place for the next message.
                 self.fire_ripe();
                 notices += 1;
-                if notices == NOTICES_PER_ROUND {
+                if notices == limit {
                     drained = false;
                     break;
                 }
             }
         }
+        self.was_idle = !busy;
         if !self.chores.is_empty() || !self.offered.is_empty() {
             busy |= self.do_chores(drained);
         }
@@ -67,7 +70,7 @@ impl<T: Transport> Engine<T> {
     /// Serves a request, or returns false if it has to wait.
     #[inline(always)]
     fn serve(&mut self, peer: u32, packet: &[u8]) -> bool {
-        if !self.serve_plain_put(self.peer_handle(peer), packet) {
+        if !self.serve_plain_put(peer, packet) {
             if packet[0] == kind::SYNC {
                 self.send_credit(peer);
                 return true;

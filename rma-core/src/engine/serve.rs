@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::Engine;
 use super::close::Phase;
 use super::direct::raise_flag;
-use super::entry::{Listing, Stage};
+use super::entry::Stage;
 use super::reports::Slot;
 use super::tables::Probe;
 use super::wire::{self, Control, FlagPart, Head, Request, has, kind};
 use crate::event::EventKind;
 use crate::kind::ErrorKind;
-use crate::memory::span::{Flat, Held};
-use crate::raw::{Entry, Event, Layout, MAX_SEGMENTS, Peer, Span};
+use crate::memory::span::Held;
+use crate::raw::{Entry, Event, Layout, MAX_SEGMENTS, Span};
 use crate::transport::Transport;
 
 /// A request that has been admitted, until it is reported.
@@ -50,32 +50,49 @@ impl From<ErrorKind> for Denial {
 }
 
 impl<T: Transport> Engine<T> {
-    /// Serves the commonest request, a put of one packet for a plain entry, if this is one.
+    /// Serves the commonest request, a short put for a plain entry, if this is one.
     #[inline(always)]
-    pub(super) fn serve_plain_put(&mut self, peer: Peer, mut packet: &[u8]) -> bool {
-        let Some(Head { kind: kind::PUT, parts: 0, cookie: 0, offset: 0, table, bits, header }) =
-            wire::take(&mut packet)
-        else {
-            return false;
+    pub(super) fn serve_plain_put(&mut self, peer: u32, mut packet: &[u8]) -> bool {
+        match wire::take(&mut packet) {
+            Some(head @ Head { kind: kind::PUT, parts: 0, cookie: 0, .. }) => {
+                self.land_plain(peer, head, Span::reading(packet)).is_some()
+            }
+            _ => false,
+        }
+    }
+
+    /// As `serve_plain_put`, for a put that wants an ack or has its data in mapped memory.
+    #[inline(always)]
+    fn serve_acked_put(&mut self, peer: u32, mut packet: &[u8]) -> Option<()> {
+        let head = wire::take::<Head>(&mut packet)
+            .filter(|head| head.kind == kind::PUT && head.cookie != 0)?;
+        let data = match head.parts {
+            0 => Span::reading(packet),
+            parts if parts == has::EXTENT | has::PLACE => {
+                self.short_source(peer, wire::take(&mut packet)?)?
+            }
+            _ => return None,
         };
-        let requested = packet.len();
-        let Some(entry) =
-            self.tables.take_plain(Probe { table, peer, bits, offset: 0, len: requested })
-        else {
-            return false;
-        };
-        let memory = Flat { len: requested.min(entry.memory.len), ..entry.memory };
-        *entry = Listing {
-            bits,
-            source: Some(peer),
-            memory,
-            header,
-            requested,
-            stage: Stage::Ended,
-            ..*entry
-        };
-        memory.span().write(0, &packet[..memory.len]);
-        true
+        let len = self.land_plain(peer, head, data)? as u64;
+        self.send_control(
+            peer,
+            Control::Ack { status: 0, overflowed: 0, cookie: head.cookie, len, offset: 0 },
+        );
+        Some(())
+    }
+
+    /// Returns the length delivered, if a plain entry takes the put.
+    #[inline(always)]
+    fn land_plain(&mut self, peer: u32, head: Head, data: Span<'_>) -> Option<usize> {
+        let Head { offset: 0, table, bits, header, .. } = head else { return None };
+        let (peer, requested) = (self.peer_handle(peer), data.len);
+        let entry =
+            self.tables.take_plain(Probe { table, peer, bits, offset: 0, len: requested })?;
+        entry.memory.len = requested.min(entry.memory.len);
+        (entry.bits, entry.source, entry.header) = (bits, Some(peer), header);
+        (entry.requested, entry.stage) = (requested, Stage::Ended);
+        entry.memory.span().copy_from(0, data, 0, entry.memory.len);
+        Some(entry.memory.len)
     }
 
     #[inline(always)]
@@ -101,6 +118,11 @@ impl<T: Transport> Engine<T> {
     /// Serves any request but a sync, or returns false if it has to wait.
     #[inline(never)]
     pub(super) fn serve_request(&mut self, peer: u32, packet: &[u8]) -> bool {
+        self.serve_acked_put(peer, packet).is_some() || self.serve_any(peer, packet)
+    }
+
+    #[inline(never)]
+    fn serve_any(&mut self, peer: u32, packet: &[u8]) -> bool {
         if packet[0] == kind::SHAPE {
             let shape = &mut self.peers[peer].shape;
             let words = packet.as_chunks().0.iter().skip(1).map(|&word| u64::from_ne_bytes(word));

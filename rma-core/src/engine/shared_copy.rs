@@ -7,9 +7,10 @@ use super::Engine;
 use super::boards::Board;
 use super::landing::Way;
 use super::serve::{Arrival, Site};
-use super::wire::{self, Control, Request, kind};
+use super::wire::{self, Control, Extent, Request, kind};
 use crate::kind::ErrorKind;
 use crate::memory::racy;
+use crate::raw::Span;
 use crate::transport::{Direction, Place, Transport};
 
 /// From this length, one copy from mapped memory beats two through a ring.
@@ -65,6 +66,15 @@ impl<T: Transport> Engine<T> {
             }
         }
         Ok(())
+    }
+
+    /// The source of a put that is too short to share, if it is mapped.
+    #[inline(always)]
+    pub(super) fn short_source(&mut self, peer: u32, extent: Extent) -> Option<Span<'static>> {
+        let (state, len) = (&self.peers[peer], extent.len as usize);
+        let shared = self.rails[state.rail].transport.shared_memory();
+        let shared = shared.filter(|_| len < SPLIT_MIN && state.gone.is_none())?;
+        Some(Span::new(shared.map(state.link, extent.address, len)?.as_ptr(), len))
     }
 
     /// Does a short copy alone, and returns whether it is done.

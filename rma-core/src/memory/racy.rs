@@ -3,10 +3,8 @@
 //! The compiler cannot see through these, so a race gives unspecified bytes and nothing worse.
 //! Where both sides are aligned to 8 bytes, whole words move at once and do not tear.
 
-use std::hint::black_box;
-
 /// Up to here a loop of words beats a call.
-const SHORT: usize = 32;
+const SHORT: usize = 64;
 
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
@@ -33,8 +31,7 @@ unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: every access lies within the first `len` bytes.
     unsafe {
         if words > SHORT {
-            std::ptr::copy(black_box(from), black_box(to), words);
-            black_box(to);
+            copy_words(to, from, words);
         } else {
             (0..words).step_by(8).for_each(|at| copy_one::<u64>(to.add(at), from.add(at)));
         }
@@ -47,6 +44,71 @@ unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
         }
         if len & 1 != 0 {
             copy_one::<u8>(to.add(len - 1), from.add(len - 1));
+        }
+    }
+}
+
+/// Copies more than [`SHORT`] bytes, a multiple of 8.
+#[inline]
+unsafe fn copy_words(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: as the caller vouches, and the instructions are present.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx") {
+            return avx::copy(to, from, len);
+        }
+        std::ptr::copy(std::hint::black_box(from), std::hint::black_box(to), len);
+        std::hint::black_box(to);
+    }
+}
+
+/// The C library's `rep movsb` promises nothing about words, and on AMD it runs 30 times slower
+/// when the two sides lie a few bytes apart within their pages.
+#[cfg(target_arch = "x86_64")]
+mod avx {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
+
+    use super::{Unaligned, copy_one};
+
+    const VECTOR: usize = size_of::<__m256i>();
+    const STEP: usize = 4 * VECTOR;
+    /// A longer copy would only flush the caches, so it goes round them.
+    const CACHED_MAX: usize = 12 << 20;
+
+    /// Copies at least one vector. The first and the last overlap those between, which are aligned.
+    #[target_feature(enable = "avx")]
+    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: every access lies within the first `len` bytes, and aligned ones are aligned.
+        unsafe {
+            let load = |at: usize| from.add(at).cast::<Unaligned<__m256i>>().read_volatile().0;
+            let load_step = |at: usize| [0, 1, 2, 3].map(|index| load(at + index * VECTOR));
+            let aligned = |at: usize| to.add(at).cast::<__m256i>();
+            let mut at = to.addr().wrapping_neg() % VECTOR;
+            if at != 0 {
+                copy_one::<__m256i>(to, from);
+            }
+            if len > CACHED_MAX {
+                while at + STEP <= len {
+                    for (index, vector) in load_step(at).into_iter().enumerate() {
+                        _mm256_stream_si256(aligned(at).add(index), vector);
+                    }
+                    at += STEP;
+                }
+                _mm_sfence();
+            }
+            while at + STEP <= len {
+                for (index, vector) in load_step(at).into_iter().enumerate() {
+                    aligned(at).add(index).write_volatile(vector);
+                }
+                at += STEP;
+            }
+            while at + VECTOR <= len {
+                aligned(at).write_volatile(load(at));
+                at += VECTOR;
+            }
+            if at != len {
+                copy_one::<__m256i>(to.add(len - VECTOR), from.add(len - VECTOR));
+            }
         }
     }
 }

@@ -32,6 +32,9 @@ const SLOT_BATCH: u32 = SLOTS / 4;
 const BULK_BATCH: u32 = BULK_BYTES / 4;
 
 /// The consumer's position has the first line to itself.
+/// How many slots ahead the producer asks for lines, so that its stores do not wait for them.
+const AHEAD: u32 = 3;
+
 const SLOTS_AT: usize = ALIGN;
 const BULK_AT: usize = SLOTS_AT + SLOTS as usize * SLOT_BYTES;
 
@@ -66,6 +69,15 @@ struct Cursor {
 unsafe impl Send for Cursor {}
 
 impl Cursor {
+    #[inline(always)]
+    fn prefetch_for_writing(&self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch changes nothing, and processors that lack this one skip it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) self.slot().as_ptr(), options(readonly, nostack, preserves_flags));
+        }
+    }
+
     #[inline(always)]
     fn slot(&self) -> NonNull<u8> {
         // SAFETY: every slot is within the ring.
@@ -169,6 +181,7 @@ impl Producer {
         let packets = at.packets.wrapping_add(1);
         at.announcement().store(pack(packets, len as u32), Release);
         self.at.packets = packets;
+        Cursor { packets: packets.wrapping_add(AHEAD), ..at }.prefetch_for_writing();
         if len > MAX_INLINE {
             self.at.bulk = at.bulk;
         }

@@ -2,7 +2,7 @@
 //! before the message that lets the peer send to it.
 
 use std::hint::black_box;
-use std::mem::{replace, swap};
+use std::mem::replace;
 use std::ops::DerefMut;
 
 use anyhow::Result;
@@ -146,38 +146,31 @@ fn sum_all(bytes: &[u8]) -> u64 {
     bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).fold(0, u64::wrapping_add)
 }
 
-/// Entries on parts of one lent buffer, in storage that is reused.
-struct Entries {
-    idle: Vec<LentSlice<u8>>,
+/// Entries on parts of one lent buffer, each with its tag.
+struct Entries<F> {
     appended: Vec<Receive<LentSlice<u8>>>,
+    tag: F,
 }
 
-impl Entries {
-    fn new(idle: Vec<LentSlice<u8>>) -> Self {
-        Self { appended: Vec::with_capacity(idle.len()), idle }
+impl<F: Fn(usize) -> u64> Entries<F> {
+    fn append(rank: &mut Rank<'_>, parts: &[LentSlice<u8>], tag: F) -> unirma::Result<Self> {
+        let appended =
+            parts.iter().enumerate().map(|(index, part)| rank.expect(tag(index), part.clone()));
+        Ok(Self { appended: appended.collect::<unirma::Result<_>>()?, tag })
     }
 
+    /// Waits for each entry in turn, and appends the next one over its memory.
     #[inline(always)]
-    fn append(&mut self, rank: &mut Rank<'_>, tag: impl Fn(usize) -> u64) -> unirma::Result<()> {
-        for (index, memory) in self.idle.drain(..).enumerate() {
-            self.appended.push(rank.expect(tag(index), memory)?);
+    fn receive_and_renew(&mut self, rank: &mut Rank<'_>) -> unirma::Result<()> {
+        for (index, entry) in self.appended.iter_mut().enumerate() {
+            let (memory, _) = rank.ep.wait(&mut *entry, LIMIT)?;
+            *entry = rank.expect((self.tag)(index), memory)?;
         }
         Ok(())
     }
 
-    #[inline(always)]
-    fn receive(&mut self, rank: &mut Rank<'_>) -> unirma::Result<()> {
-        for entry in self.appended.drain(..) {
-            self.idle.push(rank.receive(entry)?);
-        }
-        Ok(())
-    }
-
-    fn cancel(&mut self, rank: &mut Rank<'_>) -> unirma::Result<()> {
-        for entry in self.appended.drain(..) {
-            self.idle.push(rank.ep.cancel(entry)?);
-        }
-        Ok(())
+    fn cancel(self, rank: &mut Rank<'_>) -> unirma::Result<()> {
+        self.appended.into_iter().try_for_each(|entry| Ok(drop(rank.ep.cancel(entry)?)))
     }
 }
 
@@ -190,12 +183,12 @@ pub fn stream(rank: &mut Rank<'_>, size: usize) -> Result<f64> {
         });
     }
     let inbox = rank.lend(size)?;
-    let mut both = [(); 2].map(|()| Entries::new(vec![inbox.clone(); WINDOW]));
+    let parts = vec![inbox.clone(); WINDOW];
     rank.median(|rank, windows| {
         wipe(&inbox)?;
-        both.iter_mut().try_for_each(|window| window.append(rank, |_| TAG))?;
-        let elapsed = rank.time(|rank| receive_windows(rank, &mut both, windows))?;
-        both.iter_mut().try_for_each(|window| window.cancel(rank))?;
+        let mut entries = Entries::append(rank, &parts, |_| TAG)?;
+        let elapsed = rank.time(|rank| receive_rounds(rank, &mut entries, windows))?;
+        entries.cancel(rank)?;
         messages.check(&inbox.to_vec())?;
         Ok(elapsed)
     })
@@ -217,18 +210,16 @@ fn send_windows(
     Ok(())
 }
 
-/// Two windows of entries take turns, so that one is appended while the peer sends to the other.
+/// The peer sends the next round when it hears that this one has arrived.
 #[inline(never)]
-fn receive_windows(
+fn receive_rounds(
     rank: &mut Rank<'_>,
-    [next, after]: &mut [Entries; 2],
-    windows: usize,
+    entries: &mut Entries<impl Fn(usize) -> u64>,
+    rounds: usize,
 ) -> unirma::Result<()> {
-    for _ in 0..windows {
-        next.receive(rank)?;
+    for _ in 0..rounds {
+        entries.receive_and_renew(rank)?;
         rank.signal()?;
-        next.append(rank, |_| TAG)?;
-        swap(next, after);
     }
     Ok(())
 }
@@ -241,11 +232,13 @@ pub fn deep(rank: &mut Rank<'_>, depth: usize) -> Result<f64> {
     }
     let inbox = rank.lend(depth * WORD)?;
     let words = (0..depth).map(|index| inbox.range(index * WORD..(index + 1) * WORD));
-    let mut entries = Entries::new(words.collect::<unirma::Result<_>>()?);
+    let words = words.collect::<unirma::Result<Vec<_>>>()?;
     let expected: Vec<u8> = (1..=depth as u64).flat_map(u64::to_le_bytes).collect();
     rank.median(|rank, lists| {
         wipe(&inbox)?;
-        let elapsed = rank.time(|rank| receive_lists(rank, &mut entries, lists))?;
+        let mut entries = Entries::append(rank, &words, |index| index as u64 + 1)?;
+        let elapsed = rank.time(|rank| receive_rounds(rank, &mut entries, lists))?;
+        entries.cancel(rank)?;
         check(&inbox.to_vec(), &expected)?;
         Ok(elapsed)
     })
@@ -254,20 +247,10 @@ pub fn deep(rank: &mut Rank<'_>, depth: usize) -> Result<f64> {
 #[inline(never)]
 fn send_in_reverse(rank: &mut Rank<'_>, depth: usize, lists: usize) -> unirma::Result<()> {
     for _ in 0..lists {
-        rank.await_signal()?;
         for tag in (1..depth as u64 + 1).rev() {
             rank.ep.put(&tag.to_le_bytes(), rank.tagged(tag))?;
         }
+        rank.await_signal()?;
     }
-    rank.await_signal()
-}
-
-#[inline(never)]
-fn receive_lists(rank: &mut Rank<'_>, entries: &mut Entries, lists: usize) -> unirma::Result<()> {
-    for _ in 0..lists {
-        entries.append(rank, |index| index as u64 + 1)?;
-        rank.signal()?;
-        entries.receive(rank)?;
-    }
-    rank.signal()
+    Ok(())
 }
