@@ -1,5 +1,6 @@
 //! Time limits, which stretch for slow emulators.
 
+use std::fmt;
 use std::str::FromStr;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -35,6 +36,12 @@ impl TimeScale {
 impl Default for TimeScale {
     fn default() -> Self {
         Self(1.0)
+    }
+}
+
+impl fmt::Display for TimeScale {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

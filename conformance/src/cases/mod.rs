@@ -17,6 +17,11 @@ macro_rules! groups {
 groups! {
     peers
     keyed
+    signals
+    shapes
+    atomics
+    leases
+    safety
     matching
     offsets
     overflow
@@ -31,4 +36,7 @@ groups! {
     progress
     layers
     threads
+    failure
+    close
+    huge
 }

@@ -3,6 +3,7 @@
 mod bytes;
 mod expect;
 mod memory;
+pub(crate) mod model;
 mod ring;
 mod sizes;
 mod trial;
