@@ -1,6 +1,7 @@
 //! The `unirma` command.
 
 mod bench;
+mod check;
 mod info;
 mod run;
 mod size;
@@ -9,6 +10,7 @@ use std::io::{self, Write as _};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// What a shell reports for a program that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 141;
@@ -27,6 +29,8 @@ enum Command {
     Info(info::Args),
     /// Start the ranks of a program on this host
     Run(run::Args),
+    /// Run the conformance suite on each backend
+    Check(check::Args),
     /// Measure latency, message rate and bandwidth between two ranks
     Bench(bench::Args),
 }
@@ -35,6 +39,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Info(args) => info::run(&args),
         Command::Run(args) => run::run(&args),
+        Command::Check(args) => check::run(&args),
         Command::Bench(args) => bench::run(&args),
     };
     outcome.unwrap_or_else(|error| {
@@ -60,4 +65,11 @@ fn print(text: &str) -> anyhow::Result<()> {
 fn tell(message: impl std::fmt::Display) {
     // There is nowhere left to report that this failed.
     let _ = io::stderr().write_all(format!("unirma: {message}\n").as_bytes());
+}
+
+/// A bar that shows only on a terminal. It has no thread, which would disturb the timing.
+fn progress(is_shown: bool, cases: usize) -> anyhow::Result<ProgressBar> {
+    let bar = if is_shown { ProgressBar::new(cases as u64) } else { ProgressBar::hidden() };
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?;
+    Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))
 }

@@ -12,7 +12,7 @@ use std::process::{Command, ExitCode};
 use std::{env, thread};
 
 use anyhow::{Context as _, Result, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use unirma::Job;
 use unirma::launch::{Failure, Launch};
 
@@ -93,7 +93,7 @@ fn be_rank(mut job: Job, cpu: Option<usize>, args: &Args, cases: &[Case]) -> Res
     ensure!(job.size() == 2, "bench needs 2 ranks, but the launcher started {}", job.size());
     cpu.map_or(Ok(()), cpus::stay_on)?;
     let reports = job.rank() == 0;
-    let rows = measure(&mut job, args, cases, &progress(reports, cases.len())?)?;
+    let rows = measure(&mut job, args, cases, &crate::progress(reports, cases.len())?)?;
     job.leave()?;
     if reports {
         if let Some(path) = &args.plot {
@@ -102,13 +102,6 @@ fn be_rank(mut job: Job, cpu: Option<usize>, args: &Args, cases: &[Case]) -> Res
         crate::print(&args.format.render(&rows)?)?;
     }
     Ok(())
-}
-
-/// A bar that shows only on a terminal. It has no thread, which would disturb the timing.
-fn progress(is_shown: bool, cases: usize) -> Result<ProgressBar> {
-    let bar = if is_shown { ProgressBar::new(cases as u64) } else { ProgressBar::hidden() };
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?;
-    Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
 fn measure(job: &mut Job, args: &Args, cases: &[Case], bar: &ProgressBar) -> Result<Vec<Row>> {

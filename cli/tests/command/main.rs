@@ -1,6 +1,7 @@
 //! The `unirma` command, as its users run it.
 
 mod bench;
+mod check;
 mod info;
 mod run;
 
