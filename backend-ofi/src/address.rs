@@ -30,3 +30,8 @@ impl Address {
         is_whole.then(|| Self { id: u64::from_le_bytes(id), beacon, name: name.to_vec() })
     }
 }
+
+/// Names an endpoint's file in `/dev/shm`, where anybody can see it, without giving its id away.
+pub fn shm_tag(id: u64) -> u32 {
+    (id ^ id >> 32) as u32
+}

@@ -9,7 +9,7 @@ use rma_core::transport::{Capabilities, Error, ErrorKind, MIN_PACKET, Notice, Re
 use rma_lifeline::Lifelines;
 use slab::Slab;
 
-use crate::address::Address;
+use crate::address::{Address, shm_tag};
 use crate::libfabric::{self, Fabric, Region, Terms};
 use crate::options::OfiOptions;
 use crate::peers::Peers;
@@ -122,7 +122,7 @@ impl Ofi {
         })?;
         let lifeline_ip = match (options.listen, fabric.terms.source) {
             (None, _) => Ipv4Addr::LOCALHOST.into(),
-            _ if fabric.terms.core() == "shm" => Ipv4Addr::LOCALHOST.into(),
+            _ if fabric.terms.is_shm() => Ipv4Addr::LOCALHOST.into(),
             (Some(at), _) if !at.ip().is_unspecified() => at.ip(),
             (Some(_), Some(source)) => source.ip(),
             (Some(_), None) => rma_lifeline::network_address()?,
@@ -170,14 +170,9 @@ impl Ofi {
     }
 }
 
-/// Names an endpoint's file in `/dev/shm`, where anybody can see it, without giving its id away.
-pub fn shm_tag(id: u64) -> u64 {
-    (id ^ id >> 32) & 0xffff_ffff
-}
-
 fn message_bytes(terms: &Terms) -> Result<usize> {
     // shm returns longer messages in order, so one stopped peer would hold up all the others.
-    let limit = if terms.core() == "shm" { terms.max_inject } else { terms.max_message };
+    let limit = if terms.is_shm() { terms.max_inject } else { terms.max_message };
     let bytes = limit.min(MESSAGE_BYTES) & !7;
     if bytes < MIN_PACKET + wire::OVERHEAD {
         let cause = format!("the messages of {} hold only {limit} bytes", terms.provider);
@@ -199,5 +194,8 @@ impl Drop for Ofi {
         }
         self.pool.deregister();
         self.fabric.close_endpoint();
+        if self.fabric.terms.is_shm() {
+            libfabric::shm::unlink(shm_tag(self.address.id));
+        }
     }
 }

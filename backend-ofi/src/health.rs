@@ -6,8 +6,9 @@ use rma_core::transport::{ErrorKind, Notice, Result, Sleep};
 use rma_lifeline::Verdict;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::endpoint::{NativeWork, Ofi, Work, shm_tag};
-use crate::libfabric::{shm_file, socket_address};
+use crate::address::shm_tag;
+use crate::endpoint::{NativeWork, Ofi, Work};
+use crate::libfabric::{shm, socket_address};
 use crate::peers::Health;
 use crate::sever::sever;
 
@@ -149,10 +150,8 @@ impl Ofi {
             // SAFETY: every operation on it has completed, and its record has gone.
             unsafe { self.fabric.remove_route(route) };
         }
-        if self.fabric.terms.core() == "shm" {
-            // A killed process leaves its file behind.
-            let _ =
-                std::fs::remove_file(format!("/dev/shm/{}", shm_file(shm_tag(record.address.id))));
+        if self.fabric.terms.is_shm() {
+            shm::unlink(shm_tag(record.address.id));
         }
     }
 

@@ -96,8 +96,11 @@ impl Ofi {
         }
     }
 
-    fn on_completion(&mut self, Completion { context, len }: Completion) {
-        // A provider's own trouble has no context. What it breaks fails by itself.
+    fn on_completion(&mut self, Completion { context, len, signal }: Completion) {
+        if let Some(signal) = signal {
+            self.on_signal((signal >> 32) as u32, signal as u32);
+        }
+        // Most signals have no context, and nor has a provider's own trouble.
         let Some(context) = NonNull::new(context) else { return };
         // SAFETY: every operation is posted with the context of a slot.
         let slot = unsafe { self.pool.slot_of(context) };
@@ -113,6 +116,16 @@ impl Ofi {
             Some(Work::Native(work)) => self.on_native_end(slot, work, len.is_some()),
             Some(Work::Abandoned) => self.pool.give_back(slot),
             None => {}
+        }
+    }
+
+    /// A signal is queued before its write is delivery-complete, and so ahead of later packets.
+    fn on_signal(&mut self, ticket: u32, data: u32) {
+        let peer = (ticket >> 8) as usize;
+        let record =
+            self.peers.get(peer).filter(|record| wire::ticket(peer, record.epoch) == ticket);
+        if let Some(link) = record.and_then(|record| record.link) {
+            self.notices.push_back(Notice::Signal { link, data });
         }
     }
 
@@ -133,7 +146,7 @@ impl Ofi {
             self.review(peer, header.epoch)?;
         }
         let session = &mut self.peers[peer].session;
-        session.knows_us = true;
+        session.ticket = Some(header.ticket);
         if is_after(header.confirms, session.confirmed) && !is_after(header.confirms, session.next)
         {
             (session.confirmed, session.asked) = (header.confirms, None);

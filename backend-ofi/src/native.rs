@@ -7,7 +7,7 @@ use rma_core::transport::{
 };
 
 use crate::endpoint::{NativeWork, Ofi, Work};
-use crate::libfabric::{Fabric, Local, Use};
+use crate::libfabric::{Fabric, Local, Transfer, Use};
 use crate::pool::{SMALL, Size, Slot};
 
 const NATIVES_PER_PEER: usize = 128;
@@ -34,7 +34,8 @@ pub fn limits(fabric: &Fabric, max_packet: usize) -> Option<Native> {
         // In software, each operation costs a system call or a reply, which packets share.
         min_transfer: if terms.is_software() { max_packet / 2 } else { 0 },
         atomics: Datatype::ALL.map(atomics_on),
-        signals: false,
+        // The engine takes 4 bytes, and naming the sender takes 4 more.
+        signals: terms.signal_bytes >= 8,
         passive_target: false,
     })
 }
@@ -60,7 +61,13 @@ impl Ofi {
                 return Ok(true);
             }
         };
-        let has_room = self.peers[peer].session.natives < NATIVES_PER_PEER;
+        let session = &self.peers[peer].session;
+        let ticket = session.ticket;
+        let lacks_ticket = ticket.is_none() && matches!(op, NativeOp::Signal(..));
+        let has_room = session.natives < NATIVES_PER_PEER && !lacks_ticket;
+        if lacks_ticket {
+            self.ask(peer);
+        }
         let Some(route) = self.route(peer).filter(|_| has_room) else {
             self.rest.refused = true;
             return Ok(false);
@@ -81,10 +88,12 @@ impl Ofi {
                 self.stage(slot, op, &mut work).inspect_err(|_| self.pool.give_back(slot))?;
             let (target, context) = ((route, remote), self.pool.context(slot));
             match op {
-                NativeOp::Write(_) | NativeOp::Signal(..) => {
-                    self.fabric.transfer(true, target, local, context)
+                NativeOp::Write(_) => self.fabric.transfer(Transfer::Write, target, local, context),
+                NativeOp::Signal(_, data) => {
+                    let signal = u64::from(ticket.unwrap_or_default()) << 32 | u64::from(data);
+                    self.fabric.transfer(Transfer::Signal(signal), target, local, context)
                 }
-                NativeOp::Read(_) => self.fabric.transfer(false, target, local, context),
+                NativeOp::Read(_) => self.fabric.transfer(Transfer::Read, target, local, context),
                 NativeOp::Atomic(spec, _) => self.fabric.atomic(spec, target, local, context),
             }
         };
@@ -111,7 +120,7 @@ impl Ofi {
                 work.fetches = spec.datatype.size();
                 return Ok(self.pool.local(slot, 24));
             }
-            NativeOp::Write(source) if source.len() <= SMALL => {
+            NativeOp::Write(source) | NativeOp::Signal(source, _) if source.len() <= SMALL => {
                 // SAFETY: the caller vouches for the source, which fits the slot.
                 unsafe {
                     racy_copy(
@@ -122,9 +131,8 @@ impl Ofi {
                 };
                 return Ok(self.pool.local(slot, source.len()));
             }
-            NativeOp::Write(source) => (source, Use::WriteSource),
+            NativeOp::Write(source) | NativeOp::Signal(source, _) => (source, Use::WriteSource),
             NativeOp::Read(sink) => (sink, Use::ReadSink),
-            NativeOp::Signal(..) => return Err(ErrorKind::Invalid.into()),
         };
         work.borrows = true;
         if !self.fabric.terms.registers_local {

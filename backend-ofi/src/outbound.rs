@@ -72,8 +72,11 @@ impl Ofi {
             .take(size, &mut self.fabric)
             .inspect_err(|_| self.rest.stalled = true)
             .ok()?;
-        let mut draft =
-            Draft { slot, len: wire::HEADER, introduces: !self.peers[peer].session.knows_us };
+        let mut draft = Draft {
+            slot,
+            len: wire::HEADER,
+            introduces: self.peers[peer].session.ticket.is_none(),
+        };
         if draft.introduces {
             let address = self.address.to_bytes();
             let space = &mut self.pool.bytes(slot)[draft.len..];
@@ -148,6 +151,8 @@ impl Ofi {
             sender: wire::mask(self.address.id, record.address.id),
             epoch: record.epoch,
             sequence: record.session.next,
+            ticket: wire::ticket(peer, record.epoch),
+            unused: 0,
             confirms: record.session.expected,
             flags: flags | if draft.introduces { wire::INTRODUCES } else { 0 },
         };
@@ -205,6 +210,14 @@ impl Ofi {
         }
     }
 
+    /// Asks a peer, once, to answer when it has all our messages.
+    pub(crate) fn ask(&mut self, peer: usize) {
+        let session = &mut self.peers[peer].session;
+        if session.asked.replace(session.next) != Some(session.next) {
+            self.send_note(peer, wire::ASKS);
+        }
+    }
+
     /// Whether live peers have confirmed every message. It asks those that have not.
     ///
     /// A completion would not do: closing a TCP connection can destroy what the peer has not read.
@@ -215,14 +228,7 @@ impl Ofi {
             record.is_live() && (session.confirmed != session.next || !session.drafts.is_empty())
         });
         let waiting: Vec<usize> = waiting.map(|(peer, _)| peer).collect();
-        for &peer in &waiting {
-            let session = &mut self.peers[peer].session;
-            if session.drafts.is_empty()
-                && session.asked.replace(session.next) != Some(session.next)
-            {
-                self.send_note(peer, wire::ASKS);
-            }
-        }
+        waiting.iter().for_each(|&peer| self.ask(peer));
         self.flush();
         self.rest.refused |= !waiting.is_empty();
         waiting.is_empty()

@@ -52,8 +52,8 @@ pub struct Early {
 /// The state of one epoch.
 #[derive(Default)]
 pub struct Session {
-    /// The peer has our address.
-    pub knows_us: bool,
+    /// What the peer calls us. Having one shows that it has our address.
+    pub ticket: Option<u32>,
     pub drafts: VecDeque<Draft>,
     /// The number of our next message, and of the first that the peer has not confirmed.
     pub next: u16,
@@ -132,6 +132,10 @@ impl Peers {
     #[inline]
     pub fn find(&self, id: u64) -> Option<usize> {
         self.by_id.get(&id).copied()
+    }
+
+    pub fn get(&self, peer: usize) -> Option<&Peer> {
+        self.records.get(peer)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Peer)> {

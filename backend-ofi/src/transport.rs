@@ -57,8 +57,10 @@ unsafe impl Transport for Ofi {
     }
 
     fn disconnect(&mut self, link: Link) {
-        self.notices
-            .retain(|notice| !matches!(notice, Notice::Down { link: down, .. } if *down == link));
+        self.notices.retain(|notice| match notice {
+            Notice::Down { link: named, .. } | Notice::Signal { link: named, .. } => *named != link,
+            _ => true,
+        });
         if let Ok(peer) = self.peers.of_link(link) {
             // A peer that has said goodbye waits to hear that it arrived.
             self.send_note(peer, 0);

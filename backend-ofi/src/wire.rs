@@ -31,12 +31,21 @@ pub struct Header {
     /// The number that the sender expects next from the receiver.
     pub confirms: u16,
     pub flags: u16,
+    /// Names the receiver to the sender, in the upper half of a write's remote CQ data.
+    pub ticket: u32,
+    pub unused: u32,
 }
 
 /// Masks or unmasks a sender's id, so that only a holder of the receiver's address can write it.
 #[inline]
 pub fn mask(sender: u64, receiver: u64) -> u64 {
     sender ^ receiver.rotate_left(29)
+}
+
+/// The ticket of a peer's record in an epoch. The record's index is `ticket >> 8`.
+#[inline]
+pub fn ticket(peer: usize, epoch: u16) -> u32 {
+    (peer as u32) << 8 | u32::from(epoch as u8)
 }
 
 #[inline]

@@ -7,6 +7,7 @@ use rma_core::transport::{Error, ErrorKind, Result};
 use unirma_libfabric_sys::{FI_ATOMIC, FI_RMA};
 
 use super::offer::{Offer, Query, Terms, core_of};
+use super::shm;
 use crate::options::OfiOptions;
 
 /// The automatic choice, best first.
@@ -15,13 +16,8 @@ const AUTOMATIC: [&str; 5] = ["cxi", "efa", "opx", "verbs", "tcp"];
 /// Providers that can use any IP address of the host, loopback included.
 const OVER_IP: [&str; 4] = ["tcp", "sockets", "net", "udp"];
 
-/// The name in `/dev/shm` of the shm endpoint that was opened with `tag`.
-pub fn shm_file(tag: u64) -> String {
-    format!("unirma:{tag:016x}")
-}
-
 /// The best offer for `options`. `tag` makes the endpoint's name unique where we choose that.
-pub fn choose(options: &OfiOptions, tag: u64) -> Result<Offer> {
+pub fn choose(options: &OfiOptions, tag: u32) -> Result<Offer> {
     let named = options.provider.as_deref();
     for provider in named.as_ref().map_or(&AUTOMATIC[..], std::slice::from_ref) {
         let is_allowed = |terms: &Terms| named.is_some() || !is_emulator(terms);
@@ -53,7 +49,7 @@ fn is_emulator(terms: &Terms) -> bool {
 fn best_of(
     provider: &str,
     listen: Option<SocketAddr>,
-    tag: u64,
+    tag: u32,
     is_allowed: impl Fn(&Terms) -> bool,
 ) -> Result<Option<Offer>> {
     let core = core_of(provider);
@@ -69,7 +65,7 @@ fn best_of(
     };
     let source = match listen {
         // The default name holds a process id, which a file left by a killed process may too.
-        _ if core == "shm" => shm_file(tag).split_once(':').map(|(a, b)| (a.into(), b.into())),
+        _ if core == "shm" => shm::name(tag).split_once(':').map(|(a, b)| (a.into(), b.into())),
         Some(at) => Some((at.ip().to_string(), at.port().to_string())),
         None => None::<(String, String)>,
     };

@@ -10,6 +10,7 @@ use unirma_libfabric_sys::*;
 
 use super::library::check;
 use super::offer::{Offer, Terms};
+use super::shm;
 
 /// An operation has ended.
 #[derive(Clone, Copy)]
@@ -18,6 +19,8 @@ pub struct Completion {
     pub context: *mut c_void,
     /// The length of a message that was received, or `None` if the operation failed.
     pub len: Option<usize>,
+    /// The remote CQ data of a peer's write. Any receive that it used up holds no message.
+    pub signal: Option<u64>,
 }
 
 const BATCH: usize = 32;
@@ -59,6 +62,9 @@ impl Fabric {
                 failed: None,
                 offer,
             };
+            if new.terms.is_shm() {
+                shm::enlist();
+            }
             // Each operation names its own completion level, and messages need only the lowest.
             (*(*info).tx_attr).op_flags = 0;
             check((library.fabric)((*info).fabric_attr, &mut new.fabric, none), "open the fabric")?;
@@ -120,7 +126,17 @@ impl Fabric {
     #[inline]
     pub fn take_completion(&mut self) -> Option<Completion> {
         match self.unread.next().map(|index| &self.entries[index]) {
-            Some(entry) => Some(Completion { context: entry.op_context, len: Some(entry.len) }),
+            Some(entry) if entry.flags & (FI_REMOTE_CQ_DATA | FI_WRITE) == FI_REMOTE_CQ_DATA => {
+                let context = if self.terms.signals_use_receives {
+                    entry.op_context
+                } else {
+                    ptr::null_mut()
+                };
+                Some(Completion { context, len: None, signal: Some(entry.data) })
+            }
+            Some(entry) => {
+                Some(Completion { context: entry.op_context, len: Some(entry.len), signal: None })
+            }
             None => self.failed.take(),
         }
     }
@@ -148,7 +164,8 @@ impl Fabric {
         unsafe {
             let mut entries: [fi_cq_err_entry; 2] = mem::zeroed();
             if ((*(*self.cq).ops).readerr)(self.cq, entries.as_mut_ptr(), 0) > 0 {
-                self.failed = Some(Completion { context: entries[0].op_context, len: None });
+                self.failed =
+                    Some(Completion { context: entries[0].op_context, len: None, signal: None });
             }
         }
     }
@@ -168,10 +185,12 @@ impl Fabric {
         }
     }
 
-    /// Closes the endpoint, which ends every operation with no completion.
+    /// Ends every operation, with no completion. On shm, it is enough never to poll again.
     pub fn close_endpoint(&mut self) {
-        // SAFETY: it is null or open, and is not used again.
-        unsafe { close(mem::replace(&mut self.ep, ptr::null_mut()).cast()) };
+        if !self.terms.is_shm() {
+            // SAFETY: it is null or open, and is not used again.
+            unsafe { close(mem::replace(&mut self.ep, ptr::null_mut()).cast()) };
+        }
     }
 
     /// Whether regions have to close before the endpoint. Otherwise they should outlast it.
@@ -182,10 +201,19 @@ impl Fabric {
 
 impl Drop for Fabric {
     fn drop(&mut self) {
-        self.close_endpoint();
-        for object in [self.cq.cast(), self.av.cast(), self.domain.cast(), self.fabric.cast()] {
-            // SAFETY: each is null or open, and closes after those that refer to it.
-            unsafe { close(object) };
+        let objects = [
+            self.ep.cast(),
+            self.cq.cast(),
+            self.av.cast(),
+            self.domain.cast(),
+            self.fabric.cast(),
+        ];
+        // SAFETY: each is null or open, and closes after those that refer to it.
+        unsafe {
+            match self.terms.is_shm() {
+                true => shm::retire(shm::Objects(objects)),
+                false => objects.into_iter().for_each(|object| close(object)),
+            }
         }
     }
 }

@@ -49,6 +49,9 @@ pub struct Terms {
     pub receive_depth: usize,
     /// Local memory has to be registered too.
     pub registers_local: bool,
+    /// The size of remote CQ data.
+    pub signal_bytes: usize,
+    pub(super) signals_use_receives: bool,
     pub(super) mr_mode: c_int,
     pub(super) key_bytes: usize,
 }
@@ -57,6 +60,10 @@ impl Terms {
     /// The provider beneath any utility provider.
     pub fn core(&self) -> &str {
         core_of(&self.provider)
+    }
+
+    pub fn is_shm(&self) -> bool {
+        self.core() == "shm"
     }
 
     /// Whether the provider's connections are the kernel's TCP sockets.
@@ -162,6 +169,8 @@ unsafe fn terms(info: &fi_info) -> Terms {
             max_inject: (*info.tx_attr).inject_size,
             receive_depth: (*info.rx_attr).size,
             registers_local: domain.mr_mode & FI_MR_LOCAL != 0,
+            signal_bytes: domain.cq_data_size,
+            signals_use_receives: (info.mode | (*info.rx_attr).mode) & FI_RX_CQ_DATA != 0,
             mr_mode: domain.mr_mode,
             key_bytes: domain.mr_key_size,
         }

@@ -31,6 +31,14 @@ pub enum Posted {
     Failed,
 }
 
+#[derive(Clone, Copy)]
+pub enum Transfer {
+    Read,
+    Write,
+    /// A write with this remote CQ data.
+    Signal(u64),
+}
+
 impl Posted {
     #[inline]
     fn from_status(status: isize) -> Self {
@@ -75,6 +83,10 @@ impl Fabric {
     /// # Safety
     /// No operation on the route is in flight, and none follows.
     pub unsafe fn remove_route(&mut self, mut route: Route) {
+        if self.terms.is_shm() && !super::shm::is_alone() {
+            // It may unmap the memory of a peer in this process.
+            return;
+        }
         // SAFETY: the vector is open, and holds the route.
         unsafe { ((*(*self.av).ops).remove)(self.av, &mut route.0, 1, 0) };
     }
@@ -117,7 +129,7 @@ impl Fabric {
     /// As for [`Fabric::receive`], and the provider has RMA.
     pub unsafe fn transfer(
         &mut self,
-        is_write: bool,
+        transfer: Transfer,
         (to, remote): (Route, RemoteMemory),
         mut local: Local,
         context: *mut c_void,
@@ -135,10 +147,16 @@ impl Fabric {
         };
         // SAFETY: the endpoint is enabled, and the caller vouches for the rest.
         Posted::from_status(unsafe {
-            match is_write {
-                true => ((*(*self.ep).rma).writemsg)(self.ep, &message, DELIVERED),
+            let ops = &*(*self.ep).rma;
+            match transfer {
                 // A read completes when its data is here, at any level.
-                false => ((*(*self.ep).rma).readmsg)(self.ep, &message, FI_COMPLETION),
+                Transfer::Read => (ops.readmsg)(self.ep, &message, FI_COMPLETION),
+                Transfer::Write => (ops.writemsg)(self.ep, &message, DELIVERED),
+                Transfer::Signal(data) => (ops.writemsg)(
+                    self.ep,
+                    &fi_msg_rma { data, ..message },
+                    DELIVERED | FI_REMOTE_CQ_DATA,
+                ),
             }
         })
     }
