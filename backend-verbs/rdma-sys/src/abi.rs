@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use libc::{pthread_cond_t, pthread_mutex_t};
+use super::{pthread_cond_t, pthread_mutex_t};
 
 pub const IBV_TRANSPORT_IB: c_int = 0;
 

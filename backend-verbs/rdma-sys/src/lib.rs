@@ -9,6 +9,7 @@ mod abi;
 use std::sync::OnceLock;
 
 pub use abi::*;
+use libc::{pthread_cond_t, pthread_mutex_t};
 
 /// The file that [`load`] asks the dynamic linker for.
 pub const LIBRARY: &str = "libibverbs.so.1";
