@@ -54,7 +54,8 @@ error_kinds! {
         "find the failed operation, then set the counter afresh";
     Limit = 16, "a limit is exceeded", "ask for less";
     Unavailable = 17, "the backend cannot be used", "run `unirma info` to see which ones can";
-    System = 18, "the system refused a request", "check the limits of this process";
+    System = 18, "the system refused a request",
+        "check the limits of this process, such as `ulimit -l` and `ulimit -n`";
     Fabric = 19, "the fabric failed the operation", "check the device and its log";
 }
 
