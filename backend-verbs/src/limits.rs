@@ -53,8 +53,9 @@ impl Limits {
             connections: sends / 3,
             requests: (sends / 3) as i32,
             inline: 0,
-            // Longer requests are no faster, and pin more of the memory that is not registered.
-            max_transfer: max_message.min(1 << 20),
+            // Longer requests would pin more of the memory that is not registered. Soft-RoCE is so
+            // slow that they would also hold up the packets behind them.
+            max_transfer: max_message.min(if device.is_emulated() { 64 << 10 } else { 1 << 20 }),
             atomics: attr.atomic_cap != IBV_ATOMIC_NONE,
         })
     }
