@@ -87,7 +87,7 @@ impl<T: Transport> Engine<T> {
             return false;
         }
         let Some(key) = self.attachments.find(attachment.0) else { return false };
-        let needs = wire::needs(op.verb.fetches(), op.verb != Verb::Get, false);
+        let needs = wire::needs(op.verb.fetches(), !matches!(op.verb, Verb::Get), false);
         if key.terms.check(needs, op.verb.atomic(), offset, op.size() as u64).is_err()
             || self.peers[key.peer].blocks & block::ORDER != 0
         {
@@ -95,14 +95,14 @@ impl<T: Transport> Engine<T> {
         }
         if key.access(op) != Some(true) {
             let source = op.source.contiguous(0, op.source.len);
-            return op.verb == Verb::Put
+            return matches!(op.verb, Verb::Put)
                 && track != Track::Remote
                 && source.is_some_and(
                     #[inline(always)]
                     |source| self.try_short_write(attachment.0.slot(), offset, source),
                 );
         }
-        if op.verb != Verb::Get && key.needs_wake() {
+        if !matches!(op.verb, Verb::Get) && key.needs_wake() {
             let peer = key.peer;
             self.wake(peer);
         }
@@ -148,7 +148,7 @@ impl<T: Transport> Engine<T> {
             Some(false) => return Err(ErrorKind::Revoked),
             None => {}
         }
-        if op.verb != Verb::Get && self.attachments[slot].needs_wake() {
+        if !matches!(op.verb, Verb::Get) && self.attachments[slot].needs_wake() {
             self.wake(audience.peer);
         }
         let Some(mut signal) = request.into_signal(op.size()) else {

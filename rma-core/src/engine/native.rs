@@ -209,7 +209,7 @@ impl<T: Transport> Engine<T> {
                 job.failure = Some(ErrorKind::Fabric);
                 break;
             };
-            let is_reading = job.verb == Verb::Put && len > native.max_inject;
+            let is_reading = matches!(job.verb, Verb::Put) && len > native.max_inject;
             let piece = self
                 .native
                 .pieces

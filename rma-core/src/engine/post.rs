@@ -61,7 +61,7 @@ impl<T: Transport> Engine<T> {
     #[inline(always)]
     fn try_plain_put(&mut self, op: &Op<'_>) -> bool {
         let Target::Matched { peer, table, bits, offset } = op.target else { return false };
-        let is_plain = op.verb == Verb::Put
+        let is_plain = matches!(op.verb, Verb::Put)
             && op.flag.is_none()
             && op.source.len <= INLINE_MAX
             && table < TABLES;
@@ -127,7 +127,7 @@ impl<T: Transport> Engine<T> {
 
     fn check_keyed(&mut self, op: &Op<'_>) -> Result<(u32, bool)> {
         let Target::Keyed { attachment, offset, layout } = op.target else { unreachable!() };
-        if op.verb != Verb::Put && (op.header.is_some() || op.flag.is_some()) {
+        if !matches!(op.verb, Verb::Put) && (op.header.is_some() || op.flag.is_some()) {
             return Err(invalid("only a put can signal".into()));
         }
         if let Some(size) = layout.map(|layout| layout.size()).filter(|&size| size != op.size()) {
@@ -145,7 +145,7 @@ impl<T: Transport> Engine<T> {
             flag => flag.and_then(|(_, terms)| terms),
         };
         let Some(terms) = terms else { return Ok((peer, false)) };
-        let needs = wire::needs(op.verb.fetches(), op.verb != Verb::Get, op.header.is_some());
+        let needs = wire::needs(op.verb.fetches(), !matches!(op.verb, Verb::Get), op.header.is_some());
         let extent = layout.map_or(op.size(), |layout| layout.extent()) as u64;
         let atomic = op.verb.atomic();
         let splits_elements = atomic
@@ -293,11 +293,11 @@ impl<T: Transport> Engine<T> {
         let (state, len) = (&self.peers[peer], op.size());
         let rail = &mut self.rails[state.rail];
         let is_long = len > rail.eager_limit;
-        if is_long || op.verb == Verb::Get {
+        if is_long || matches!(op.verb, Verb::Get) {
             request.head.parts |= has::EXTENT;
         }
         request.extent.len = len as u64;
-        let memory = if op.verb == Verb::Get { op.sink } else { op.source };
+        let memory = if matches!(op.verb, Verb::Get) { op.sink } else { op.source };
         let memory = memory
             .contiguous(0, len)
             .filter(|_| request.atomic.is_none() && (is_long || len >= PULL_MIN))?;
@@ -312,7 +312,7 @@ impl<T: Transport> Engine<T> {
         rail.capabilities.native.as_ref().filter(|_| is_long)?;
         // SAFETY: the operation deregisters the memory before it reports local completion. If
         // registering fails, packets do the work.
-        let registration = unsafe { rail.transport.register(memory, op.verb == Verb::Get) }.ok()?;
+        let registration = unsafe { rail.transport.register(memory, matches!(op.verb, Verb::Get)) }.ok()?;
         request.head.parts |= has::REGISTRATION;
         request.extent = Extent {
             len: len as u64,

@@ -14,7 +14,7 @@ use crate::options::{EntryOptions, Match};
 pub const INLINE_MAX: usize = 256;
 
 /// What an operation does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Verb {
     /// Copies the source to the target.
     Put,
