@@ -178,14 +178,15 @@ impl<D: Driver> Port<D> {
 
     /// # Safety
     /// The memory's bytes outlive the fabric's use of them, even if the request is forgotten.
+    /// The caller keeps the plan, because dropping a destination may panic.
     #[inline(always)]
     pub(super) unsafe fn launch<V: Verb<M>, M: Memory, T: Destination<V::Item>>(
         &mut self,
-        operation: Operation<V, M, T>,
+        plan: &Plan<V, T>,
+        memory: M,
         track: Track,
     ) -> Result<Request<M>, Refused<M>> {
-        let plan: Plan<V, T> = operation.plan;
-        let mut memory = Parked::new(operation.memory);
+        let mut memory = Parked::new(memory);
         let op = plan.raw(memory.get());
         let bytes = op.size();
         // SAFETY: the request holds the memory until the ticket is collected, and a source that
@@ -241,7 +242,7 @@ impl<D: Driver> Port<D> {
         operation: Operation<V, M, T>,
     ) -> Result<Request<M>, Refused<M>> {
         // SAFETY: a request that is forgotten leaks owned memory.
-        unsafe { self.launch(operation, Track::Remote) }
+        unsafe { self.launch(&operation.plan, operation.memory, Track::Remote) }
     }
 
     /// As [`start`](Self::start), but the request ends at local completion. Unless the operation
@@ -252,7 +253,7 @@ impl<D: Driver> Port<D> {
         operation: Operation<V, M, T>,
     ) -> Result<Request<M>, Refused<M>> {
         // SAFETY: a request that is forgotten leaks owned memory.
-        unsafe { self.launch(operation, Track::Local) }
+        unsafe { self.launch(&operation.plan, operation.memory, Track::Local) }
     }
 
     /// Limits how long a call waits for room to post or arm. There is no limit at first, because a

@@ -128,8 +128,9 @@ impl<'scope, D: Driver> Scope<'scope, '_, D> {
         operation: Operation<V, M, T>,
         track: Track,
     ) -> Result<Request<M>, Refused<M>> {
+        let Operation { memory, plan } = operation;
         // SAFETY: the memory is owned, or borrowed for the scope, which outlasts the ticket.
-        let request = unsafe { self.port.launch(operation, track) }?;
+        let request = unsafe { self.port.launch(&plan, memory, track) }?;
         self.adopt(request.flight.awaited());
         Ok(request)
     }

@@ -1,0 +1,48 @@
+//! Awkward uses of the safe API, on endpoints of the sim that one thread drives.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use rma_core::sim::{Sim, SimOptions};
+use rma_core::*;
+
+const LIMIT: Duration = Duration::from_secs(20);
+
+type SimEndpoint = Endpoint<Engine<Sim>>;
+
+fn open() -> SimEndpoint {
+    Endpoint::new(Engine::new(vec![Sim::open(SimOptions::default()).unwrap()]).unwrap())
+}
+
+/// An endpoint that has attached a region of its own.
+fn with_region(bytes: Vec<u8>) -> (SimEndpoint, Lent<u8, Vec<u8>>, Remote<u8>) {
+    let mut ep = open();
+    let region = ep.expose(bytes, Access::READ_WRITE).unwrap();
+    let remote = ep.attach(region.key().unwrap(), LIMIT).unwrap();
+    (ep, region, remote)
+}
+
+#[test]
+fn a_scope_outlasts_an_operation_whose_destination_panics_when_dropped() {
+    struct Bomb(Remote<u8>);
+    impl Destination<u8> for Bomb {
+        fn target(&self) -> raw::Target<'_> {
+            self.0.target()
+        }
+    }
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("dropped");
+        }
+    }
+    let (mut ep, _region, remote) = with_region(vec![7; 5000]);
+    let mut sink = vec![0u8; 5000];
+    let scope = AssertUnwindSafe(|| {
+        ep.scope(LIMIT, |scope| {
+            let _request = scope.start(Get::new(&mut sink, Bomb(remote)))?;
+            Ok(())
+        })
+    });
+    assert!(catch_unwind(scope).is_err());
+    assert!(sink.iter().all(|&byte| byte == 7), "the get outlived its scope");
+}
