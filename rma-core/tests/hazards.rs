@@ -46,3 +46,15 @@ fn a_scope_outlasts_an_operation_whose_destination_panics_when_dropped() {
     assert!(catch_unwind(scope).is_err());
     assert!(sink.iter().all(|&byte| byte == 7), "the get outlived its scope");
 }
+
+#[test]
+fn an_address_with_a_changed_id_does_not_take_over_a_link() {
+    let (mut ep, _region, remote) = with_region(vec![7]);
+    let mut bytes = ep.address().as_bytes().to_vec();
+    bytes[4] ^= 1;
+    let alias = ep.connect(&Address::from_bytes(&bytes).unwrap()).unwrap();
+    assert_eq!(ep.check_peer(alias).unwrap_err().kind(), ErrorKind::Invalid);
+    let mut seen = [0];
+    ep.get(&mut seen, remote).unwrap();
+    assert_eq!(seen, [7]);
+}

@@ -138,6 +138,12 @@ impl<T: Transport> Engine<T> {
         let part = self.part_for(rail, address).unwrap_or_default();
         let link = self.rails[rail].transport.connect(part);
         let link = link.map_err(|error| error.with_peer(self.peer_handle(peer)))?;
+        // The end of either of two peers on one link would unmap what the other still uses.
+        if let Some(&Some(other)) = self.rails[rail].peers.get(link.0 as usize) {
+            let cause = format!("the address leads to {}", self.peer_handle(other));
+            let error = Error::new(ErrorKind::Invalid, cause).with_peer(self.peer_handle(peer));
+            return Err(error.remedy("pass it on unchanged, or release that peer if it is gone"));
+        }
         self.adopt_link(peer, rail, link);
         Ok(())
     }
