@@ -58,3 +58,24 @@ fn an_address_with_a_changed_id_does_not_take_over_a_link() {
     ep.get(&mut seen, remote).unwrap();
     assert_eq!(seen, [7]);
 }
+
+#[test]
+fn no_layer_runs_once_peers_know_that_its_endpoint_has_closed() {
+    struct Onlooker(SimEndpoint, Peer);
+    impl Layer<Engine<Sim>> for Onlooker {
+        fn on_event(&mut self, _: &mut SimEndpoint, _: Event) {}
+
+        fn on_progress(&mut self, _: &mut SimEndpoint) -> bool {
+            self.0.settle();
+            self.0.check_peer(self.1).expect("the layer could still use a lease that has ended");
+            false
+        }
+    }
+    let (mut ep, mut other) = (open(), open());
+    let (peer, queue) = (other.connect(&ep.address()).unwrap(), ep.queue(2).unwrap());
+    let joined = ep.queue(2).unwrap();
+    ep.watch_peers(joined).unwrap();
+    ep.hook(queue, Onlooker(other, peer)).unwrap();
+    while ep.test(joined).unwrap().is_none() {}
+    ep.close(LIMIT).unwrap();
+}

@@ -35,9 +35,14 @@ impl<B: Backend> Endpoint<B> {
 
     fn shut(&mut self, limit: Duration) -> Result<()> {
         let mut remaining = Remaining::default();
+        let mut stopped_layers = Vec::new();
         let closed = self.drive("close", limit, Watch::default(), |endpoint| {
             remaining = endpoint.backend().close();
             endpoint.driver.orphans.is_clean = !remaining.holds_memory();
+            if endpoint.driver.orphans.is_clean {
+                // Peers now take their memory back, so no layer may reach for it.
+                stopped_layers.append(&mut endpoint.driver.layers);
+            }
             Ok(remaining.is_empty().then_some(()))
         });
         self.driver.is_closed = true;
