@@ -79,3 +79,28 @@ fn no_layer_runs_once_peers_know_that_its_endpoint_has_closed() {
     while ep.test(joined).unwrap().is_none() {}
     ep.close(LIMIT).unwrap();
 }
+
+#[test]
+fn a_layer_that_feeds_its_own_queue_lets_progress_return() {
+    struct Echo(Queue, Table, u32);
+    impl Echo {
+        fn cause_event(&self, ep: &mut SimEndpoint) {
+            let options = EntryOptions::from(Access::WRITE.notify(self.0)).report_link();
+            let entry = ep.append(self.1, Match::ANY, Lent::new(vec![0u8]), options).unwrap();
+            ep.unlink(entry).unwrap();
+        }
+    }
+    impl Layer<Engine<Sim>> for Echo {
+        fn on_event(&mut self, ep: &mut SimEndpoint, _: Event) {
+            self.2 += 1;
+            assert!(self.2 < 1000, "the round does not end");
+            self.cause_event(ep);
+        }
+    }
+    let mut ep = open();
+    let echo = Echo(ep.queue(2).unwrap(), ep.table(Table::any()).unwrap(), 0);
+    echo.cause_event(&mut ep);
+    let hook = ep.hook(echo.0, echo).unwrap();
+    assert!(ep.progress() && ep.progress());
+    assert_eq!(ep.unhook(hook).unwrap().2, 2);
+}

@@ -68,7 +68,9 @@ impl<B: Backend> Endpoint<B> {
         while let Some(&Hooked { queue, .. }) = self.driver.layers.get(index) {
             index += 1;
             self.run(queue, |layer, endpoint| {
-                while let Ok(Some(event)) = endpoint.backend().next_event(queue) {
+                // Events that the layer causes wait for the next round, or this one might not end.
+                for _ in 0..endpoint.backend().queued(queue).unwrap_or(0) {
+                    let Ok(Some(event)) = endpoint.backend().next_event(queue) else { break };
                     busy = true;
                     layer.on_event(endpoint, event);
                 }
