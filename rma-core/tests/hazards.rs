@@ -104,3 +104,19 @@ fn a_layer_that_feeds_its_own_queue_lets_progress_return() {
     assert!(ep.progress() && ep.progress());
     assert_eq!(ep.unhook(hook).unwrap().2, 2);
 }
+
+#[test]
+fn one_round_frees_all_dropped_requests_that_have_ended() {
+    let (mut ep, mut other) = (open(), open());
+    let (peer, source) = (ep.connect(&other.address()).unwrap(), Lent::new(vec![1u8]));
+    let table = other.table(Table::at(0)).unwrap();
+    other.append(table, Match::ANY, Lent::new(vec![0u8]), Access::WRITE).unwrap();
+    (0..8).for_each(|_| drop(ep.start(Put::new(source.clone(), peer.table(0))).unwrap()));
+    ep.settle();
+    other.abandon();
+    while ep.check_peer(peer).is_ok() {
+        ep.progress();
+    }
+    ep.progress();
+    source.into_inner().unwrap();
+}

@@ -106,11 +106,12 @@ impl Orphans {
                 .map(std::mem::take);
             let new = new.into_iter().flatten();
             self.adopted.extend(new.filter(|(pending, _)| !pending.abandon(backend)));
-        } else if let Some(orphan) = self.adopted.pop_front()
-            && !orphan.0.abandon(backend)
-        {
-            // One for each round keeps a round cheap however many there are.
-            self.adopted.push_back(orphan);
+        }
+        // Stopping at the first that is pending keeps a round cheap however many there are.
+        while let Some(orphan) = self.adopted.pop_front() {
+            if !orphan.0.abandon(backend) {
+                return self.adopted.push_back(orphan);
+            }
         }
     }
 }
