@@ -120,3 +120,19 @@ fn one_round_frees_all_dropped_requests_that_have_ended() {
     ep.progress();
     source.into_inner().unwrap();
 }
+
+#[test]
+fn a_shared_handle_breaks_a_stall_that_holds_borrowed_memory() {
+    let (done, ended) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let mut ep = open().into_shared().unwrap();
+        let (table, queue) = (ep.table(Table::at(0)).unwrap(), ep.queue(1).unwrap());
+        let access = Access::READ_WRITE.notify(queue);
+        ep.append(table, Match::ANY, Lent::new(vec![0u8]), access).unwrap();
+        let (entry, mut seen) = (ep.itself().table(0), [0u8]);
+        ep.put(&[7u8], entry).unwrap();
+        ep.get(&mut seen, entry).unwrap();
+        done.send(seen).unwrap();
+    });
+    assert_eq!(ended.recv_timeout(LIMIT), Ok([7]));
+}

@@ -317,12 +317,15 @@ impl<D: Driver> Port<D> {
     #[cold]
     fn prepare_nap(&mut self, longest: Duration, idle: Duration, watch: Watch) -> Result<Nap> {
         use crate::raw::Endpoint as _;
+        let mut is_stalled = false;
+        // With no answer it wakes no other thread, which would then wake this one.
+        D::look(self, |endpoint| {
+            is_stalled = endpoint.backend().is_stalled() && idle > STALL;
+            (is_stalled && watch.must_end).then(|| endpoint.backend().admit_held())
+        });
         // Another thread may yet drain a shared endpoint's queue.
-        if !D::IS_SHARED && self.with(|endpoint| endpoint.backend().is_stalled()) && idle > STALL {
-            if !watch.must_end {
-                return Err(ErrorKind::QueueFull.into());
-            }
-            self.with(|endpoint| endpoint.backend().admit_held());
+        if is_stalled && !watch.must_end && !D::IS_SHARED {
+            return Err(ErrorKind::QueueFull.into());
         }
         let mut sleep =
             Sleep::new(if watch.memory { longest.min(MEMORY_NAP) } else { longest }, watch.memory);
