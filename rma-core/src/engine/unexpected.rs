@@ -32,6 +32,13 @@ pub struct Unexpected {
     messages: Slab<Message>,
     by_table: Chains,
     by_bits: Chains,
+    /// By bits and sender, so that one peer's messages do not lengthen the search for another's.
+    by_source: Chains,
+}
+
+#[inline]
+fn hash(table: u16, bits: u64, source: Option<Peer>) -> u32 {
+    chains::hash(bits, source.map_or(0, |peer| peer.0.0.get()) << 16 | u64::from(table))
 }
 
 /// A walk over the messages that a pattern may match, oldest first.
@@ -46,7 +53,31 @@ struct Walk {
 impl Unexpected {
     pub fn new() -> Self {
         let (by_table, by_bits) = (Chains::new(TABLES.into()), Chains::new(64));
-        Self { messages: Slab::new("unexpected message"), by_table, by_bits }
+        Self {
+            messages: Slab::new("unexpected message"),
+            by_table,
+            by_bits,
+            by_source: Chains::new(64),
+        }
+    }
+
+    #[inline]
+    fn insert(&mut self, holder: u32, event: Event) -> u32 {
+        let Event { table, bits, peer, .. } = event;
+        let slot =
+            self.messages.insert(Message { event, holder, has_landed: false, claim: None }).slot();
+        self.by_table.push(slot, table.into());
+        self.by_bits.push(slot, hash(table, bits, None));
+        self.by_source.push(slot, hash(table, bits, Some(peer)));
+        slot
+    }
+
+    fn chains(&self, ignore: u64, source: Option<Peer>) -> &Chains {
+        match (ignore, source) {
+            (0, Some(_)) => &self.by_source,
+            (0, None) => &self.by_bits,
+            _ => &self.by_table,
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -58,18 +89,15 @@ impl Unexpected {
     }
 
     fn walk(&self, table: u16, bits: u64, ignore: u64, source: Option<Peer>) -> Walk {
-        let next = match ignore {
-            0 => self.by_bits.first(chains::hash(bits, table.into())),
-            _ => self.by_table.first(table.into()),
-        };
-        Walk { table, bits, ignore, source, next }
+        let hash = if ignore == 0 { hash(table, bits, source) } else { table.into() };
+        Walk { table, bits, ignore, source, next: self.chains(ignore, source).first(hash) }
     }
 
     /// The next match. It may be removed before the walk goes on.
     fn step(&self, walk: &mut Walk) -> Option<u32> {
         loop {
             let slot = walk.next?;
-            walk.next = if walk.ignore == 0 { &self.by_bits } else { &self.by_table }.next(slot);
+            walk.next = self.chains(walk.ignore, walk.source).next(slot);
             let event = &self.messages[slot].event;
             let is_from_source = walk.source.is_none_or(|source| source == event.peer);
             if event.table == walk.table
@@ -86,14 +114,7 @@ impl<T: Transport> Engine<T> {
     pub(super) fn remember_unexpected(&mut self, holder: u32, event: Event) -> u32 {
         self.tables.detail(holder).unexpected += 1;
         self.tables.of(event.table).unexpected += 1;
-        let slot = self
-            .unexpected
-            .messages
-            .insert(Message { event, holder, has_landed: false, claim: None })
-            .slot();
-        self.unexpected.by_table.push(slot, event.table.into());
-        self.unexpected.by_bits.push(slot, chains::hash(event.bits, event.table.into()));
-        slot
+        self.unexpected.insert(holder, event)
     }
 
     /// The message's data is in its overflow entry, or has failed to arrive.
@@ -108,6 +129,7 @@ impl<T: Transport> Engine<T> {
     fn hide_unexpected(&mut self, slot: u32) {
         self.unexpected.by_table.remove(slot);
         self.unexpected.by_bits.remove(slot);
+        self.unexpected.by_source.remove(slot);
         self.tables.of(self.unexpected.messages[slot].event.table).unexpected -= 1;
     }
 
@@ -197,5 +219,21 @@ impl<T: Transport> Engine<T> {
             }
         }
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::raw::Id;
+
+    #[test]
+    fn a_walk_from_one_peer_starts_past_the_messages_of_others() {
+        let [noisy, quiet] = [1u64, 2].map(|id| Peer(Id(id.try_into().unwrap())));
+        let mut unexpected = Unexpected::new();
+        (0..1000).for_each(|_| _ = unexpected.insert(0, Event::new(EventKind::Put, noisy)));
+        let slot = unexpected.insert(0, Event::new(EventKind::Put, quiet));
+        assert_eq!(unexpected.walk(0, 0, 0, Some(quiet)).next, Some(slot));
+        assert_eq!(unexpected.walk(0, 0, 0, None).next, Some(0));
     }
 }
