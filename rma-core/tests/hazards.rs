@@ -136,3 +136,30 @@ fn a_shared_handle_breaks_a_stall_that_holds_borrowed_memory() {
     });
     assert_eq!(ended.recv_timeout(LIMIT), Ok([7]));
 }
+
+#[test]
+fn the_failure_of_a_dropped_request_is_reported_once() {
+    let mut ep = open();
+    let (nowhere, counter) = (ep.itself().table(0), ep.counter().unwrap());
+    let put = || Put::new(vec![1u8], nowhere);
+    drop(ep.start(put()).unwrap());
+    assert_eq!(ep.flush(LIMIT).unwrap_err().kind(), ErrorKind::NoMatch);
+    ep.flush(LIMIT).unwrap();
+
+    drop(ep.start(put().on_remote(counter)).unwrap());
+    ep.flush(LIMIT).unwrap();
+    assert_eq!(ep.count(counter).unwrap().failure, 1);
+
+    let scope = ep.scope(LIMIT, |scope| {
+        drop(scope.start(put())?);
+        let later = scope.start(put())?;
+        assert!(scope.wait(later, LIMIT).is_err());
+        scope.progress();
+        Ok(())
+    });
+    assert_eq!(scope.unwrap_err().kind(), ErrorKind::NoMatch);
+    ep.flush(LIMIT).unwrap();
+
+    drop(ep.start(put()).unwrap());
+    assert_eq!(ep.close(LIMIT).unwrap_err().kind(), ErrorKind::NoMatch);
+}

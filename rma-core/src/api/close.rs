@@ -55,6 +55,7 @@ impl<B: Backend> Endpoint<B> {
             );
             Error::new(error.kind(), cause).during("close")
         })?;
-        self.call("close", |backend| backend.flush(None)).map(drop)
+        self.driver.orphans.tend(&mut self.driver.backend);
+        self.try_flush(None).map(drop).map_err(|error| self.explain("close", error))
     }
 }

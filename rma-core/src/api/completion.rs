@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::port::{Driver, Port, Watch};
+use super::port::{Driver, Endpoint, Port, Watch};
 use crate::error::Result;
 use crate::raw::{
-    Completion as _, Count, Counter, CounterUpdate, Endpoint as _, Event, Peer, Queue,
+    Backend, Completion as _, Count, Counter, CounterUpdate, Endpoint as _, Event, Peer, Queue,
 };
 
 impl Counter {
@@ -27,6 +27,19 @@ impl Counter {
     /// Replaces both fields, when it is posted or triggered.
     pub fn set(self, success: u64, failure: u64) -> CounterUpdate {
         CounterUpdate { counter: self, count: Count { success, failure }, replace: true }
+    }
+}
+
+impl<B: Backend> Endpoint<B> {
+    /// One look of a flush.
+    #[inline(always)]
+    pub(super) fn try_flush(&mut self, peer: Option<Peer>) -> Result<Option<()>> {
+        let driver = &mut self.driver;
+        driver
+            .backend
+            .flush(peer)?
+            .then(|| driver.orphans.flush(&mut driver.backend, peer))
+            .transpose()
     }
 }
 
@@ -86,9 +99,7 @@ impl<D: Driver> Port<D> {
     fn flush_some(&mut self, peer: Option<Peer>, limit: Duration) -> Result<()> {
         // A loop of direct puts and flushes has to serve peers, and notice their end.
         self.progress();
-        self.drive("flush", limit, Watch::default(), |endpoint| {
-            Ok(endpoint.backend().flush(peer)?.then_some(()))
-        })
+        self.drive("flush", limit, Watch::default(), |endpoint| endpoint.try_flush(peer))
     }
 
     /// Makes later operations on `peer` take effect after earlier ones. It does not wait; the next

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::raw::{Backend, Entry, Ticket};
+use crate::error::{Error, Result};
+use crate::raw::{Backend, Entry, Peer, Ticket};
 
 /// What a request waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +21,7 @@ pub(super) enum Pending {
 impl Pending {
     /// Collects it if it has ended, and returns its failure. A handle that its own endpoint no
     /// longer has was collected before.
-    pub fn collect(self, backend: &mut impl Backend) -> Option<crate::Result<()>> {
+    pub fn collect(self, backend: &mut impl Backend) -> Option<Result<()>> {
         let ended = match self {
             Self::Operation(ticket) if !backend.has_ticket(ticket) => return Some(Ok(())),
             Self::Entry(entry) if !backend.has_entry(entry) => return Some(Ok(())),
@@ -33,19 +34,26 @@ impl Pending {
         };
         match ended {
             Ok(None) | Err(_) => None,
-            Ok(Some((Some(kind), peer))) => Some(Err(crate::Error::from(kind).with_peer(peer))),
+            Ok(Some((Some(kind), peer))) => Some(Err(Error::from(kind).with_peer(peer))),
             Ok(Some((None, _))) => Some(Ok(())),
         }
     }
 
-    /// Cancels it if it can, and returns whether the fabric is done with its memory.
-    pub fn abandon(self, backend: &mut impl Backend) -> bool {
-        matches!(self, Self::Entry(entry) if backend.unlink(entry).is_ok())
-            || self.collect(backend).is_some()
+    /// As `collect`, but it cancels first if it can.
+    pub fn abandon(self, backend: &mut impl Backend) -> Option<Result<()>> {
+        match self {
+            Self::Entry(entry) if backend.unlink(entry).is_ok() => Some(Ok(())),
+            _ => self.collect(backend),
+        }
     }
 }
 
-type Orphan = (Pending, Box<dyn Send>);
+pub(super) struct Orphan {
+    pub pending: Pending,
+    /// Its request alone would have heard of a failure.
+    pub is_unheard: bool,
+    pub _memory: Box<dyn Send>,
+}
 
 /// `None` is an endpoint that closed with transfers pending. One that closed cleanly is absent.
 static ENDPOINTS: Mutex<BTreeMap<u64, Option<Vec<Orphan>>>> = Mutex::new(BTreeMap::new());
@@ -53,14 +61,14 @@ static DROPS: AtomicU64 = AtomicU64::new(0);
 
 /// Hands the memory of a pending request to its endpoint.
 #[cold]
-pub(super) fn leave(endpoint: u64, pending: Pending, memory: Box<dyn Send>) {
+pub(super) fn leave(endpoint: u64, orphan: Orphan) {
     let mut endpoints = ENDPOINTS.lock();
     match endpoints.get_mut(&endpoint) {
         Some(Some(orphans)) => {
-            orphans.push((pending, memory));
+            orphans.push(orphan);
             DROPS.fetch_add(1, Ordering::Relaxed);
         }
-        Some(None) => std::mem::forget(memory),
+        Some(None) => std::mem::forget(orphan),
         None => drop(endpoints),
     }
 }
@@ -78,6 +86,8 @@ pub(super) struct Orphans {
     pub is_clean: bool,
     drops_seen: u64,
     adopted: VecDeque<Orphan>,
+    /// The first unheard failure on each peer, and its operation unless others have failed since.
+    failures: BTreeMap<Option<Peer>, (Error, Option<Pending>)>,
 }
 
 impl Orphans {
@@ -85,7 +95,13 @@ impl Orphans {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let endpoint = NEXT.fetch_add(1, Ordering::Relaxed);
         ENDPOINTS.lock().insert(endpoint, Some(Vec::new()));
-        Self { endpoint, is_clean: false, drops_seen: 0, adopted: VecDeque::new() }
+        Self {
+            endpoint,
+            is_clean: false,
+            drops_seen: 0,
+            adopted: VecDeque::new(),
+            failures: BTreeMap::new(),
+        }
     }
 
     #[inline(always)]
@@ -104,15 +120,50 @@ impl Orphans {
                 .get_mut(&self.endpoint)
                 .and_then(Option::as_mut)
                 .map(std::mem::take);
-            let new = new.into_iter().flatten();
-            self.adopted.extend(new.filter(|(pending, _)| !pending.abandon(backend)));
+            new.into_iter().flatten().for_each(|orphan| _ = self.review(backend, orphan));
         }
         // Stopping at the first that is pending keeps a round cheap however many there are.
-        while let Some(orphan) = self.adopted.pop_front() {
-            if !orphan.0.abandon(backend) {
-                return self.adopted.push_back(orphan);
-            }
+        while self.adopted.pop_front().is_some_and(|orphan| self.review(backend, orphan)) {}
+    }
+
+    /// Frees an orphan and returns true if it has ended. Otherwise it goes to the back.
+    fn review(&mut self, backend: &mut impl Backend, orphan: Orphan) -> bool {
+        let Orphan { pending, is_unheard, .. } = orphan;
+        let Some(result) = pending.abandon(backend) else {
+            self.adopted.push_back(orphan);
+            return false;
+        };
+        if let Some(error) = result.err().filter(|_| is_unheard) {
+            let known = self.failures.entry(error.peer()).and_modify(|(_, only)| *only = None);
+            known.or_insert((error, Some(pending)));
         }
+        true
+    }
+
+    /// After a flush of `peer`, or of all peers, takes a failure that no request was left to hear.
+    #[inline(always)]
+    pub fn flush(&mut self, backend: &mut impl Backend, peer: Option<Peer>) -> Result<()> {
+        if self.adopted.is_empty() && self.failures.is_empty() {
+            return Ok(());
+        }
+        self.flush_any(backend, peer)
+    }
+
+    #[cold]
+    fn flush_any(&mut self, backend: &mut impl Backend, peer: Option<Peer>) -> Result<()> {
+        for orphan in std::mem::take(&mut self.adopted) {
+            self.review(backend, orphan);
+        }
+        let peer = peer.or_else(|| *self.failures.keys().next()?);
+        self.failures.remove(&peer).map_or(Ok(()), |(error, _)| Err(error))
+    }
+
+    /// Takes the failure of `pending` for its scope, if that was the only one on its peer.
+    #[inline(always)]
+    pub fn failure_of(&mut self, pending: Pending) -> Result<()> {
+        let found = self.failures.iter().find(|(_, (_, only))| *only == Some(pending));
+        let failure = found.map(|(&peer, _)| peer).and_then(|peer| self.failures.remove(&peer));
+        failure.map_or(Ok(()), |(error, _)| Err(error))
     }
 }
 

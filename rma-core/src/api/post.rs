@@ -189,11 +189,13 @@ impl<D: Driver> Port<D> {
         let mut memory = Parked::new(memory);
         let op = plan.raw(memory.get());
         let bytes = op.size();
+        let is_unheard = op.on_remote.is_none() && (!op.verb.fetches() || op.on_local.is_none());
         // SAFETY: the request holds the memory until the ticket is collected, and a source that
         // moves with it is a `Value`, which is copied at once.
         match unsafe { self.submit(V::NAME, &op, track) } {
             Ok((ticket, endpoint)) => {
-                let flight = InFlight::new(memory, endpoint, ticket.map(Pending::Operation));
+                let mut flight = InFlight::new(memory, endpoint, ticket.map(Pending::Operation));
+                flight.is_unheard = is_unheard;
                 Ok(Request { flight, bytes })
             }
             Err(error) => Err(Refused { error, value: memory.into_inner() }),

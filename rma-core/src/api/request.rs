@@ -4,7 +4,7 @@ use std::fmt;
 use std::mem::MaybeUninit;
 
 use super::memory::{Memory, Source};
-use super::orphans::{self, Pending};
+use super::orphans::{self, Orphan, Pending};
 use super::port::{Driver, Endpoint, Port};
 use super::wait::Wait;
 use crate::error::{Error, Refused, Result};
@@ -49,13 +49,20 @@ pub(super) struct InFlight<M: Memory> {
     memory: Parked<M>,
     state: State,
     endpoint: u64,
+    /// The request alone would hear of a failure.
+    pub is_unheard: bool,
 }
 
 impl<M: Memory> InFlight<M> {
     /// Takes memory, and what it waits for on the endpoint with this id.
     #[inline(always)]
     pub fn new(memory: Parked<M>, endpoint: u64, pending: Option<Pending>) -> Self {
-        Self { memory, state: pending.map_or(State::Idle, State::Pending), endpoint }
+        Self {
+            memory,
+            state: pending.map_or(State::Idle, State::Pending),
+            endpoint,
+            is_unheard: false,
+        }
     }
 
     /// Its endpoint's id and what it waits for, if it is pending.
@@ -125,7 +132,12 @@ impl<M: Memory> Drop for InFlight<M> {
     fn drop(&mut self) {
         if !matches!(self.state, State::Spent) {
             // SAFETY: it is not spent, and is not used again.
-            let_go(unsafe { std::ptr::read(&self.memory) }, self.endpoint, self.state);
+            let_go(
+                unsafe { std::ptr::read(&self.memory) },
+                self.endpoint,
+                self.state,
+                self.is_unheard,
+            );
         }
     }
 }
@@ -133,10 +145,10 @@ impl<M: Memory> Drop for InFlight<M> {
 /// Out of line and by value, so that a request which is waited for can live in registers.
 #[cold]
 #[inline(never)]
-fn let_go<M: Memory>(memory: Parked<M>, endpoint: u64, state: State) {
+fn let_go<M: Memory>(memory: Parked<M>, endpoint: u64, state: State, is_unheard: bool) {
     let memory = memory.into_inner();
     if let State::Pending(pending) = state {
-        orphans::leave(endpoint, pending, memory.abandon());
+        orphans::leave(endpoint, Orphan { pending, is_unheard, _memory: memory.abandon() });
     }
 }
 
@@ -152,7 +164,8 @@ pub struct Receipt {
 
 /// An operation that holds memory `M`. A wait gives `(M, Receipt)`.
 ///
-/// If it is dropped, the operation goes on, and the memory is freed when that has ended.
+/// If it is dropped, the operation goes on, and the memory is freed when that has ended. A
+/// failure then goes to its scope or to a flush, unless an event or a counter reports it.
 #[must_use = "wait for the request to get its memory and its result"]
 pub struct Request<M: Memory> {
     pub(super) flight: InFlight<M>,

@@ -52,11 +52,12 @@ impl<'scope, D: Driver> Scope<'scope, '_, D> {
         let Self { port, endpoint: id, pending, failure, .. } = self;
         port.drive("scope", limit, Watch::default(), |endpoint| {
             while endpoint.id() == *id
-                && let Some(result) =
-                    pending.last().and_then(|last| last.0.collect(endpoint.backend()))
+                && let Some(&(last, _)) = pending.last()
+                && let Some(result) = last.collect(endpoint.backend())
             {
                 pending.pop();
                 result?;
+                endpoint.driver.orphans.failure_of(last)?;
             }
             failure.take().map_or(Ok(pending.is_empty().then_some(())), Err)
         })
@@ -248,7 +249,7 @@ impl<D: Driver> Drop for Scope<'_, '_, D> {
         let mut pending = std::mem::take(&mut self.pending);
         if !pending.is_empty() {
             self.port.outlast(self.endpoint, |backend| {
-                pending.retain(|(pending, _)| !pending.abandon(backend));
+                pending.retain(|(pending, _)| pending.abandon(backend).is_none());
                 pending.is_empty()
             });
         }
