@@ -270,7 +270,9 @@ impl<T: Transport> Engine<T> {
     pub(super) fn remove_peer(&mut self, handle: Peer) -> Result<()> {
         let peer = handle.0.slot();
         let state = self.peers.get(handle.0)?;
-        let reason = if !state.is_retired {
+        let reason = if peer == ITSELF {
+            "the peer is this endpoint"
+        } else if !state.is_retired {
             "the peer is not gone, or its messages have yet to be delivered"
         } else if state.link_users != 0 || self.attachments.values().any(|key| key.peer == peer) {
             "keys of the peer are attached"
@@ -322,5 +324,22 @@ impl PeerState {
             has_joined: false,
             address,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::raw::Endpoint as _;
+    use crate::sim::{Sim, SimOptions};
+
+    #[test]
+    fn an_endpoint_stays_its_own_peer_when_that_link_is_down() {
+        let mut engine = Engine::new(vec![Sim::open(SimOptions::default()).unwrap()]).unwrap();
+        let itself = engine.itself();
+        engine.reach(ITSELF).unwrap();
+        engine.on_down(ITSELF, ErrorKind::PeerUnreachable);
+        assert_eq!(engine.release_peer(itself).unwrap_err().kind(), ErrorKind::InUse);
+        assert_eq!(engine.itself(), itself);
     }
 }

@@ -145,7 +145,8 @@ impl<T: Transport> Engine<T> {
             flag => flag.and_then(|(_, terms)| terms),
         };
         let Some(terms) = terms else { return Ok((peer, false)) };
-        let needs = wire::needs(op.verb.fetches(), !matches!(op.verb, Verb::Get), op.header.is_some());
+        let needs =
+            wire::needs(op.verb.fetches(), !matches!(op.verb, Verb::Get), op.header.is_some());
         let extent = layout.map_or(op.size(), |layout| layout.extent()) as u64;
         let atomic = op.verb.atomic();
         let splits_elements = atomic
@@ -312,7 +313,8 @@ impl<T: Transport> Engine<T> {
         rail.capabilities.native.as_ref().filter(|_| is_long)?;
         // SAFETY: the operation deregisters the memory before it reports local completion. If
         // registering fails, packets do the work.
-        let registration = unsafe { rail.transport.register(memory, matches!(op.verb, Verb::Get)) }.ok()?;
+        let registration =
+            unsafe { rail.transport.register(memory, matches!(op.verb, Verb::Get)) }.ok()?;
         request.head.parts |= has::REGISTRATION;
         request.extent = Extent {
             len: len as u64,
