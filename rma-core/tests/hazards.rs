@@ -163,3 +163,11 @@ fn the_failure_of_a_dropped_request_is_reported_once() {
     drop(ep.start(put()).unwrap());
     assert_eq!(ep.close(LIMIT).unwrap_err().kind(), ErrorKind::NoMatch);
 }
+
+#[test]
+fn a_dropped_receive_does_not_keep_its_table_open() {
+    let mut ep = open();
+    let table = ep.table(Table::any()).unwrap();
+    drop(ep.append_once(table, Match::ANY, vec![0u8]).unwrap());
+    ep.close_table(table).unwrap();
+}

@@ -18,6 +18,8 @@ impl<D: Driver> Port<D> {
 
     /// Closes a table that has no entries and no unexpected messages.
     pub fn close_table(&mut self, table: Table) -> Result<()> {
+        // Receives that were dropped are still entries until this.
+        self.with(|endpoint| endpoint.driver.orphans.tend(&mut endpoint.driver.backend));
         self.call("close table", |backend| backend.close_table(table))
     }
 
