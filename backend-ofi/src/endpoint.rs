@@ -162,11 +162,20 @@ impl Ofi {
             fabric,
             lifelines,
         };
+        new.widen_sockets(&new.address.name);
         for _ in 0..RECEIVES.min(new.fabric.terms.receive_depth) {
             let slot = new.pool.take(Size::Message, &mut new.fabric)?;
             new.post_receive(slot);
         }
         Ok(new)
+    }
+
+    /// Keeps the sockets provider from stalling on connections to or from the endpoint `name`.
+    #[cold]
+    pub(crate) fn widen_sockets(&self, name: &[u8]) {
+        if self.fabric.terms.core() == "sockets" {
+            libfabric::socket_address(name).into_iter().for_each(crate::sockets::widen);
+        }
     }
 }
 

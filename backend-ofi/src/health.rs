@@ -10,7 +10,7 @@ use crate::address::shm_tag;
 use crate::endpoint::{NativeWork, Ofi, Work};
 use crate::libfabric::{shm, socket_address};
 use crate::peers::Health;
-use crate::sever::sever;
+use crate::sockets::sever;
 
 const CHECK_EVERY: Duration = Duration::from_millis(10);
 /// How long a failed operation waits for the lifeline to say that its peer has died.

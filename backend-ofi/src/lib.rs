@@ -16,7 +16,7 @@ mod options;
 mod outbound;
 mod peers;
 mod pool;
-mod sever;
+mod sockets;
 mod transport;
 mod wire;
 

@@ -191,6 +191,9 @@ impl Ofi {
     pub(crate) fn note_outcome(&mut self, peer: usize, posted: Posted) -> bool {
         match posted {
             Posted::Yes => {
+                if !std::mem::replace(&mut self.peers[peer].session.has_posted, true) {
+                    self.widen_sockets(&self.peers[peer].address.name);
+                }
                 self.posted += 1;
                 self.rest.made_room();
             }

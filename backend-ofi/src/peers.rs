@@ -60,6 +60,8 @@ pub struct Session {
     pub confirmed: u16,
     /// `next` when we last asked for confirmation, while that is unanswered.
     pub asked: Option<u16>,
+    /// The provider has taken an operation, and so has a connection.
+    pub has_posted: bool,
     /// The round in which a message last went.
     pub sent_in: u64,
     /// Operations that the provider has.

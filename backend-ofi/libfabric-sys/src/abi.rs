@@ -4,9 +4,13 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use libc::{iovec, size_t, ssize_t};
-
 pub type fi_addr_t = u64;
+
+#[repr(C)]
+pub struct iovec {
+    pub iov_base: *mut c_void,
+    pub iov_len: usize,
+}
 
 pub const FI_MSG: u64 = 1 << 1;
 pub const FI_RMA: u64 = 1 << 2;
@@ -19,7 +23,6 @@ pub const FI_REMOTE_READ: u64 = 1 << 12;
 pub const FI_REMOTE_WRITE: u64 = 1 << 13;
 pub const FI_REMOTE_CQ_DATA: u64 = 1 << 17;
 pub const FI_COMPLETION: u64 = 1 << 24;
-pub const FI_INJECT: u64 = 1 << 25;
 pub const FI_INJECT_COMPLETE: u64 = 1 << 26;
 pub const FI_DELIVERY_COMPLETE: u64 = 1 << 28;
 pub const FI_SOURCE: u64 = 1 << 57;
@@ -27,7 +30,6 @@ pub const FI_CONTEXT: u64 = 1 << 59;
 pub const FI_RX_CQ_DATA: u64 = 1 << 56;
 pub const FI_CONTEXT2: u64 = 1 << 52;
 pub const FI_ADDR_UNSPEC: u64 = u64::MAX;
-pub const FI_KEY_NOTAVAIL: u64 = u64::MAX;
 
 pub const FI_MR_LOCAL: c_int = 1 << 2;
 pub const FI_MR_VIRT_ADDR: c_int = 1 << 4;
@@ -35,7 +37,7 @@ pub const FI_MR_ALLOCATED: c_int = 1 << 5;
 pub const FI_MR_PROV_KEY: c_int = 1 << 6;
 pub const FI_MR_ENDPOINT: c_int = 1 << 9;
 
-pub const FI_EAGAIN: c_int = libc::EAGAIN;
+pub const FI_EAGAIN: c_int = 11;
 pub const FI_EAVAIL: c_int = 259;
 pub const FI_ENOKEY: c_int = 266;
 pub const FI_GETWAIT: c_int = 5;
@@ -85,14 +87,14 @@ pub const FI_MSWAP: c_uint = 18;
 
 #[repr(C)]
 pub struct fid {
-    pub fclass: size_t,
+    pub fclass: usize,
     pub context: *mut c_void,
     pub ops: *mut fi_ops,
 }
 
 #[repr(C)]
 pub struct fi_ops {
-    pub size: size_t,
+    pub size: usize,
     pub close: unsafe extern "C" fn(*mut fid) -> c_int,
     pub bind: unsafe extern "C" fn(*mut fid, *mut fid, u64) -> c_int,
     pub control: unsafe extern "C" fn(*mut fid, c_int, *mut c_void) -> c_int,
@@ -112,8 +114,8 @@ pub struct fi_info {
     pub caps: u64,
     pub mode: u64,
     pub addr_format: u32,
-    pub src_addrlen: size_t,
-    pub dest_addrlen: size_t,
+    pub src_addrlen: usize,
+    pub dest_addrlen: usize,
     pub src_addr: *mut c_void,
     pub dest_addr: *mut c_void,
     pub handle: *mut fid,
@@ -132,10 +134,10 @@ pub struct fi_tx_attr {
     pub op_flags: u64,
     pub msg_order: u64,
     pub comp_order: u64,
-    pub inject_size: size_t,
-    pub size: size_t,
-    pub iov_limit: size_t,
-    pub rma_iov_limit: size_t,
+    pub inject_size: usize,
+    pub size: usize,
+    pub iov_limit: usize,
+    pub rma_iov_limit: usize,
     pub tclass: u32,
 }
 
@@ -146,9 +148,9 @@ pub struct fi_rx_attr {
     pub op_flags: u64,
     pub msg_order: u64,
     pub comp_order: u64,
-    pub total_buffered_recv: size_t,
-    pub size: size_t,
-    pub iov_limit: size_t,
+    pub total_buffered_recv: usize,
+    pub size: usize,
+    pub iov_limit: usize,
 }
 
 #[repr(C)]
@@ -156,15 +158,15 @@ pub struct fi_ep_attr {
     pub type_: c_uint,
     pub protocol: u32,
     pub protocol_version: u32,
-    pub max_msg_size: size_t,
-    pub msg_prefix_size: size_t,
-    pub max_order_raw_size: size_t,
-    pub max_order_war_size: size_t,
-    pub max_order_waw_size: size_t,
+    pub max_msg_size: usize,
+    pub msg_prefix_size: usize,
+    pub max_order_raw_size: usize,
+    pub max_order_war_size: usize,
+    pub max_order_waw_size: usize,
     pub mem_tag_format: u64,
-    pub tx_ctx_cnt: size_t,
-    pub rx_ctx_cnt: size_t,
-    pub auth_key_size: size_t,
+    pub tx_ctx_cnt: usize,
+    pub rx_ctx_cnt: usize,
+    pub auth_key_size: usize,
     pub auth_key: *mut u8,
 }
 
@@ -178,24 +180,24 @@ pub struct fi_domain_attr {
     pub resource_mgmt: c_uint,
     pub av_type: c_uint,
     pub mr_mode: c_int,
-    pub mr_key_size: size_t,
-    pub cq_data_size: size_t,
-    pub cq_cnt: size_t,
-    pub ep_cnt: size_t,
-    pub tx_ctx_cnt: size_t,
-    pub rx_ctx_cnt: size_t,
-    pub max_ep_tx_ctx: size_t,
-    pub max_ep_rx_ctx: size_t,
-    pub max_ep_stx_ctx: size_t,
-    pub max_ep_srx_ctx: size_t,
-    pub cntr_cnt: size_t,
-    pub mr_iov_limit: size_t,
+    pub mr_key_size: usize,
+    pub cq_data_size: usize,
+    pub cq_cnt: usize,
+    pub ep_cnt: usize,
+    pub tx_ctx_cnt: usize,
+    pub rx_ctx_cnt: usize,
+    pub max_ep_tx_ctx: usize,
+    pub max_ep_rx_ctx: usize,
+    pub max_ep_stx_ctx: usize,
+    pub max_ep_srx_ctx: usize,
+    pub cntr_cnt: usize,
+    pub mr_iov_limit: usize,
     pub caps: u64,
     pub mode: u64,
     pub auth_key: *mut u8,
-    pub auth_key_size: size_t,
-    pub max_err_data: size_t,
-    pub mr_cnt: size_t,
+    pub auth_key_size: usize,
+    pub max_err_data: usize,
+    pub mr_cnt: usize,
     pub tclass: u32,
 }
 
@@ -217,7 +219,7 @@ pub struct fid_fabric {
 
 #[repr(C)]
 pub struct fi_ops_fabric {
-    pub size: size_t,
+    pub size: usize,
     pub domain: unsafe extern "C" fn(
         *mut fid_fabric,
         *mut fi_info,
@@ -240,7 +242,7 @@ pub struct fid_domain {
 
 #[repr(C)]
 pub struct fi_ops_domain {
-    pub size: size_t,
+    pub size: usize,
     pub av_open: unsafe extern "C" fn(
         *mut fid_domain,
         *mut fi_av_attr,
@@ -274,11 +276,11 @@ pub struct fid_mr {
 
 #[repr(C)]
 pub struct fi_ops_mr {
-    pub size: size_t,
+    pub size: usize,
     pub reg: unsafe extern "C" fn(
         *mut fid,
         *const c_void,
-        size_t,
+        usize,
         u64,
         u64,
         u64,
@@ -294,8 +296,8 @@ pub struct fi_ops_mr {
 pub struct fi_av_attr {
     pub type_: c_uint,
     pub rx_ctx_bits: c_int,
-    pub count: size_t,
-    pub ep_per_node: size_t,
+    pub count: usize,
+    pub ep_per_node: usize,
     pub name: *const c_char,
     pub map_addr: *mut c_void,
     pub flags: u64,
@@ -309,18 +311,18 @@ pub struct fid_av {
 
 #[repr(C)]
 pub struct fi_ops_av {
-    pub size: size_t,
+    pub size: usize,
     pub insert: unsafe extern "C" fn(
         *mut fid_av,
         *const c_void,
-        size_t,
+        usize,
         *mut fi_addr_t,
         u64,
         *mut c_void,
     ) -> c_int,
     pub insertsvc: usize,
     pub insertsym: usize,
-    pub remove: unsafe extern "C" fn(*mut fid_av, *mut fi_addr_t, size_t, u64) -> c_int,
+    pub remove: unsafe extern "C" fn(*mut fid_av, *mut fi_addr_t, usize, u64) -> c_int,
     pub lookup: usize,
     pub straddr: usize,
     pub av_set: usize,
@@ -328,7 +330,7 @@ pub struct fi_ops_av {
 
 #[repr(C)]
 pub struct fi_cq_attr {
-    pub size: size_t,
+    pub size: usize,
     pub flags: u64,
     pub format: c_uint,
     pub wait_obj: c_uint,
@@ -342,7 +344,7 @@ pub struct fi_cq_attr {
 pub struct fi_cq_data_entry {
     pub op_context: *mut c_void,
     pub flags: u64,
-    pub len: size_t,
+    pub len: usize,
     pub buf: *mut c_void,
     pub data: u64,
 }
@@ -351,15 +353,15 @@ pub struct fi_cq_data_entry {
 pub struct fi_cq_err_entry {
     pub op_context: *mut c_void,
     pub flags: u64,
-    pub len: size_t,
+    pub len: usize,
     pub buf: *mut c_void,
     pub data: u64,
     pub tag: u64,
-    pub olen: size_t,
+    pub olen: usize,
     pub err: c_int,
     pub prov_errno: c_int,
     pub err_data: *mut c_void,
-    pub err_data_size: size_t,
+    pub err_data_size: usize,
 }
 
 #[repr(C)]
@@ -370,10 +372,10 @@ pub struct fid_cq {
 
 #[repr(C)]
 pub struct fi_ops_cq {
-    pub size: size_t,
-    pub read: unsafe extern "C" fn(*mut fid_cq, *mut c_void, size_t) -> ssize_t,
+    pub size: usize,
+    pub read: unsafe extern "C" fn(*mut fid_cq, *mut c_void, usize) -> isize,
     pub readfrom: usize,
-    pub readerr: unsafe extern "C" fn(*mut fid_cq, *mut fi_cq_err_entry, u64) -> ssize_t,
+    pub readerr: unsafe extern "C" fn(*mut fid_cq, *mut fi_cq_err_entry, u64) -> isize,
     pub sread: usize,
     pub sreadfrom: usize,
     pub signal: usize,
@@ -394,9 +396,9 @@ pub struct fid_ep {
 
 #[repr(C)]
 pub struct fi_ops_cm {
-    pub size: size_t,
+    pub size: usize,
     pub setname: usize,
-    pub getname: unsafe extern "C" fn(*mut fid, *mut c_void, *mut size_t) -> c_int,
+    pub getname: unsafe extern "C" fn(*mut fid, *mut c_void, *mut usize) -> c_int,
     pub getpeer: usize,
     pub connect: usize,
     pub listen: usize,
@@ -410,7 +412,7 @@ pub struct fi_ops_cm {
 pub struct fi_msg {
     pub msg_iov: *const iovec,
     pub desc: *mut *mut c_void,
-    pub iov_count: size_t,
+    pub iov_count: usize,
     pub addr: fi_addr_t,
     pub context: *mut c_void,
     pub data: u64,
@@ -418,20 +420,20 @@ pub struct fi_msg {
 
 #[repr(C)]
 pub struct fi_ops_msg {
-    pub size: size_t,
+    pub size: usize,
     pub recv: unsafe extern "C" fn(
         *mut fid_ep,
         *mut c_void,
-        size_t,
+        usize,
         *mut c_void,
         fi_addr_t,
         *mut c_void,
-    ) -> ssize_t,
+    ) -> isize,
     pub recvv: usize,
     pub recvmsg: usize,
     pub send: usize,
     pub sendv: usize,
-    pub sendmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg, u64) -> ssize_t,
+    pub sendmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg, u64) -> isize,
     pub inject: usize,
     pub senddata: usize,
     pub injectdata: usize,
@@ -440,7 +442,7 @@ pub struct fi_ops_msg {
 #[repr(C)]
 pub struct fi_rma_iov {
     pub addr: u64,
-    pub len: size_t,
+    pub len: usize,
     pub key: u64,
 }
 
@@ -448,23 +450,23 @@ pub struct fi_rma_iov {
 pub struct fi_msg_rma {
     pub msg_iov: *const iovec,
     pub desc: *mut *mut c_void,
-    pub iov_count: size_t,
+    pub iov_count: usize,
     pub addr: fi_addr_t,
     pub rma_iov: *const fi_rma_iov,
-    pub rma_iov_count: size_t,
+    pub rma_iov_count: usize,
     pub context: *mut c_void,
     pub data: u64,
 }
 
 #[repr(C)]
 pub struct fi_ops_rma {
-    pub size: size_t,
+    pub size: usize,
     pub read: usize,
     pub readv: usize,
-    pub readmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_rma, u64) -> ssize_t,
+    pub readmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_rma, u64) -> isize,
     pub write: usize,
     pub writev: usize,
-    pub writemsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_rma, u64) -> ssize_t,
+    pub writemsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_rma, u64) -> isize,
     pub inject: usize,
     pub writedata: usize,
     pub injectdata: usize,
@@ -473,13 +475,13 @@ pub struct fi_ops_rma {
 #[repr(C)]
 pub struct fi_ioc {
     pub addr: *mut c_void,
-    pub count: size_t,
+    pub count: usize,
 }
 
 #[repr(C)]
 pub struct fi_rma_ioc {
     pub addr: u64,
-    pub count: size_t,
+    pub count: usize,
     pub key: u64,
 }
 
@@ -487,10 +489,10 @@ pub struct fi_rma_ioc {
 pub struct fi_msg_atomic {
     pub msg_iov: *const fi_ioc,
     pub desc: *mut *mut c_void,
-    pub iov_count: size_t,
+    pub iov_count: usize,
     pub addr: fi_addr_t,
     pub rma_iov: *const fi_rma_ioc,
-    pub rma_iov_count: size_t,
+    pub rma_iov_count: usize,
     pub datatype: c_uint,
     pub op: c_uint,
     pub context: *mut c_void,
@@ -499,7 +501,7 @@ pub struct fi_msg_atomic {
 
 #[repr(C)]
 pub struct fi_ops_atomic {
-    pub size: size_t,
+    pub size: usize,
     pub write: usize,
     pub writev: usize,
     pub writemsg: usize,
@@ -511,9 +513,9 @@ pub struct fi_ops_atomic {
         *const fi_msg_atomic,
         *mut fi_ioc,
         *mut *mut c_void,
-        size_t,
+        usize,
         u64,
-    ) -> ssize_t,
+    ) -> isize,
     pub compwrite: usize,
     pub compwritev: usize,
     pub compwritemsg: unsafe extern "C" fn(
@@ -521,13 +523,13 @@ pub struct fi_ops_atomic {
         *const fi_msg_atomic,
         *const fi_ioc,
         *mut *mut c_void,
-        size_t,
+        usize,
         *mut fi_ioc,
         *mut *mut c_void,
-        size_t,
+        usize,
         u64,
-    ) -> ssize_t,
+    ) -> isize,
     pub writevalid: usize,
-    pub readwritevalid: unsafe extern "C" fn(*mut fid_ep, c_uint, c_uint, *mut size_t) -> c_int,
-    pub compwritevalid: unsafe extern "C" fn(*mut fid_ep, c_uint, c_uint, *mut size_t) -> c_int,
+    pub readwritevalid: unsafe extern "C" fn(*mut fid_ep, c_uint, c_uint, *mut usize) -> c_int,
+    pub compwritevalid: unsafe extern "C" fn(*mut fid_ep, c_uint, c_uint, *mut usize) -> c_int,
 }

@@ -52,8 +52,8 @@ impl Posted {
 
 impl Local {
     #[inline]
-    fn iovec(&self) -> libc::iovec {
-        libc::iovec { iov_base: self.bytes.as_ptr().cast(), iov_len: self.bytes.len() }
+    fn iovec(&self) -> iovec {
+        iovec { iov_base: self.bytes.as_ptr().cast(), iov_len: self.bytes.len() }
     }
 }
 
@@ -95,7 +95,7 @@ impl Fabric {
     /// `into` and `context` are the provider's until the completion.
     #[inline]
     pub unsafe fn receive(&mut self, into: Local, context: *mut c_void) -> Posted {
-        let libc::iovec { iov_base, iov_len } = into.iovec();
+        let iovec { iov_base, iov_len } = into.iovec();
         // SAFETY: the endpoint is enabled, and the caller vouches for the rest.
         Posted::from_status(unsafe {
             ((*(*self.ep).msg).recv)(

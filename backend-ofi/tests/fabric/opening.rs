@@ -112,7 +112,7 @@ fn what_cannot_open_says_why() {
     on_own_host(|| {
         let unknown = refusal("no-such-provider");
         assert!(
-            unknown.contains("no-such-provider") && unknown.contains("shm, sockets"),
+            unknown.contains("no-such-provider") && unknown.contains("sockets, tcp"),
             "{unknown}"
         );
         assert!(refusal("tcp,listen=10.9.9.9:7000").contains("10.9.9.9:7000"));
