@@ -75,9 +75,9 @@ unsafe impl Transport for Verbs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send<F: FnOnce(&mut [u8])>(&mut self, link: Link, len: usize, fill: F) -> bool {
-        self.send_packet(link, len, fill)
+        rma_core::transport::out_of_line(fill, |fill| self.send_packet(link, len, fill))
     }
 
     fn poll(&mut self) -> Option<Notice> {

@@ -129,6 +129,19 @@ pub enum Notice {
     },
 }
 
+/// For a [`Transport::send`] that is too large to inline: passes `fill` on as a trait object.
+///
+/// Call it from an `#[inline(always)]` method. The closure then goes to memory on that transport's
+/// path alone, and not for every transport of an enum.
+#[inline(always)]
+pub fn out_of_line<R>(
+    fill: impl FnOnce(&mut [u8]),
+    send: impl FnOnce(&mut dyn FnMut(&mut [u8])) -> R,
+) -> R {
+    let mut fill = Some(fill);
+    send(&mut |packet| fill.take().map_or((), |fill| fill(packet)))
+}
+
 exported_trait! { $ transport_methods;
 /// A fabric, as the engine sees it.
 ///

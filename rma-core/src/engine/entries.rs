@@ -19,6 +19,7 @@ fn listing(append: &Append<'_>, is_tracked: bool) -> Listing {
         ignore: pattern.ignore,
         source: pattern.source,
         sequence: 0,
+        next: None,
         memory: Flat { start: memory.start, len: memory.len },
         header: 0,
         requested: 0,

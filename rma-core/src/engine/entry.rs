@@ -31,6 +31,8 @@ pub struct Listing {
     pub source: Option<Peer>,
     /// The order of appending, among indexed entries.
     pub sequence: u64,
+    /// The next of the recent entries.
+    pub next: Option<u32>,
     /// The memory of a plain entry.
     pub memory: Flat,
     pub header: u64,

@@ -5,8 +5,6 @@
 //! filter or none, form a class; a message looks in one bucket for each class, and the oldest hit
 //! wins. So the cost follows the number of distinct masks, and not the number of entries.
 
-use std::collections::VecDeque;
-
 use super::chains::{self, Chains};
 use super::entry::{Detail, Listing, Stage};
 use super::slab::{Generations, Slab, stale};
@@ -38,10 +36,28 @@ impl Class {
     }
 }
 
+/// The newest entries of a list, oldest first, chained through their listings.
+#[derive(Default)]
+struct Recent {
+    first: Option<u32>,
+    last: u32,
+}
+
+impl Recent {
+    /// Adds an entry whose `next` is `None`.
+    #[inline(always)]
+    fn push(&mut self, entries: &mut Slab<Listing>, slot: u32) {
+        match self.first {
+            Some(_) => entries[self.last].next = Some(slot),
+            None => self.first = Some(slot),
+        }
+        self.last = slot;
+    }
+}
+
 #[derive(Default)]
 pub struct List {
-    /// The newest entries, oldest first.
-    pub recent: VecDeque<u32>,
+    recent: Recent,
     /// Each class of the older ones, and its number of entries.
     classes: Vec<(Class, u32)>,
 }
@@ -214,7 +230,7 @@ impl Tables {
             return None;
         }
         let id = self.entries.reuse(Listing { stage: Stage::Recent, ..entry })?;
-        state.lists[0].recent.push_back(id.slot());
+        state.lists[0].recent.push(&mut self.entries, id.slot());
         Some(id)
     }
 
@@ -242,8 +258,10 @@ impl Tables {
     pub fn link(&mut self, slot: u32) {
         let entry = &mut self.entries[slot];
         entry.stage = Stage::Recent;
-        let (table, overflow) = (entry.table, entry.overflow);
-        self.of(table).lists[usize::from(overflow)].recent.push_back(slot);
+        let table = self.tables[usize::from(entry.table)].as_mut();
+        let list =
+            &mut table.expect("a table outlives its entries").lists[usize::from(entry.overflow)];
+        list.recent.push(&mut self.entries, slot);
     }
 
     /// Takes a linked entry off its list.
@@ -255,10 +273,13 @@ impl Tables {
         if std::mem::replace(&mut entry.stage, stage) == Stage::Indexed {
             return self.index.remove(&mut list.classes, slot, entry);
         }
-        if list.recent.pop_back_if(|newest| *newest == slot).is_none() {
-            while let Some(older) = list.recent.pop_front().filter(|&older| older != slot) {
-                self.index.add(&mut list.classes, older, &mut self.entries[older]);
+        while let Some(oldest) = list.recent.first {
+            let entry = &mut self.entries[oldest];
+            list.recent.first = entry.next;
+            if oldest == slot {
+                break;
             }
+            self.index.add(&mut list.classes, oldest, entry);
         }
     }
 
@@ -289,12 +310,12 @@ impl Tables {
             return Some(slot);
         }
         loop {
-            let slot = *list.recent.front()?;
+            let slot = list.recent.first?;
             let entry = &mut self.entries[slot];
             if wins(slot, entry) {
                 return Some(slot);
             }
-            list.recent.pop_front();
+            list.recent.first = entry.next;
             self.index.add(&mut list.classes, slot, entry);
         }
     }
@@ -309,11 +330,12 @@ impl Tables {
             .filter(|table| table.is_enabled)?;
         let list = &mut table.lists[0];
         if list.classes.is_empty() {
-            let entry = self.entries.at(*list.recent.front()?)?;
-            return (entry.is_plain && entry.accepts(probe.peer, probe.bits)).then(|| {
-                list.recent.pop_front();
-                entry
-            });
+            let entry = self.entries.at(list.recent.first?)?;
+            if !entry.is_plain || !entry.accepts(probe.peer, probe.bits) {
+                return None;
+            }
+            list.recent.first = entry.next;
+            return Some(entry);
         }
         let accepts = |_, entry: &Listing| entry.accepts(probe.peer, probe.bits);
         let slot = self.index.find(&list.classes, &self.entries, (probe, false), accepts)?;

@@ -271,6 +271,22 @@ impl Sim {
             || !self.finishing.is_empty()
             || self.sending.iter().any(can_send)
     }
+
+    fn send_packet(&mut self, link: Link, len: usize, fill: &mut dyn FnMut(&mut [u8])) -> bool {
+        assert!((8..=MAX_PACKET).contains(&len), "a packet of {len} bytes breaks the contract");
+        if !self.admits(self.connections[&link].unsent.len()) {
+            return false;
+        }
+        let mut packet = Packet::new(len);
+        fill(packet.bytes());
+        if let Some(connection) = self.connections.get_mut(&link).filter(|c| c.down.is_none()) {
+            if connection.unsent.is_empty() {
+                self.sending.push(&mut self.dice, link);
+            }
+            connection.unsent.push_back(packet);
+        }
+        true
+    }
 }
 
 // SAFETY: registered memory is touched only in this sim's own `poll`. An operation's local memory
@@ -313,20 +329,9 @@ unsafe impl Transport for Sim {
         }
     }
 
+    #[inline(always)]
     fn send<F: FnOnce(&mut [u8])>(&mut self, link: Link, len: usize, fill: F) -> bool {
-        assert!((8..=MAX_PACKET).contains(&len), "a packet of {len} bytes breaks the contract");
-        if !self.admits(self.connections[&link].unsent.len()) {
-            return false;
-        }
-        let mut packet = Packet::new(len);
-        fill(packet.bytes());
-        if let Some(connection) = self.connections.get_mut(&link).filter(|c| c.down.is_none()) {
-            if connection.unsent.is_empty() {
-                self.sending.push(&mut self.dice, link);
-            }
-            connection.unsent.push_back(packet);
-        }
-        true
+        crate::transport::out_of_line(fill, |fill| self.send_packet(link, len, fill))
     }
 
     fn poll(&mut self) -> Option<Notice> {
