@@ -350,8 +350,14 @@ fn thousands_of_regions_at_once<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) 
         regions.push(ep.expose(all.range(index..=index)?, Access::WRITE)?);
     }
     let keys = regions.iter().map(Lent::key).collect::<Result<Vec<_>>>()?;
-    for (index, &key) in (0..).zip(&me.gather(ep, &keys)?[me.next()]) {
+    let mut remotes = Vec::new();
+    for &key in &me.gather(ep, &keys)?[me.next()] {
         let remote = ep.attach_lazily(key)?;
+        // This asks the owner without waiting, so the keys are checked together.
+        assert_eq!(ep.owner(remote)?, me.peer(me.next()));
+        remotes.push(remote);
+    }
+    for (index, remote) in (0..).zip(remotes) {
         ep.put(Value(scramble(index)), remote)?;
     }
     ep.flush(limit())?;
