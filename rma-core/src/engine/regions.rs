@@ -1,5 +1,6 @@
 //! The owner's side of a lease: exposing, granting and revoking.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
@@ -40,11 +41,18 @@ pub struct Regions {
     needs_barrier: bool,
     /// A revocation found a mark since the last sleep.
     saw_mark: bool,
+    /// The slots that `close` has yet to free.
+    closing: VecDeque<u32>,
 }
 
 impl Regions {
     pub fn new() -> Self {
-        Self { slab: Slab::new("region"), needs_barrier: false, saw_mark: false }
+        Self {
+            slab: Slab::new("region"),
+            needs_barrier: false,
+            saw_mark: false,
+            closing: VecDeque::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -191,10 +199,19 @@ impl<T: Transport> Engine<T> {
     }
 
     pub(super) fn revoke_all(&mut self) {
-        let slots = self.regions.slab.select(|_| true);
-        // Two passes, so that one barrier serves them all.
-        slots.iter().for_each(|&slot| self.begin_revocation(slot));
-        slots.iter().for_each(|&slot| _ = self.free_if_drained(slot));
+        if self.regions.closing.is_empty() {
+            // All begin first, so that one barrier serves them all.
+            let slots = self.regions.slab.select(|_| true);
+            slots.iter().for_each(|&slot| self.begin_revocation(slot));
+            self.regions.closing = slots.into();
+        }
+        // Stopping at one that is still held keeps a round cheap however many there are.
+        while let Some(slot) = self.regions.closing.pop_front() {
+            let is_revoking = self.regions.slab.at(slot).is_some_and(|region| region.is_revoking);
+            if is_revoking && !self.free_if_drained(slot) {
+                return self.regions.closing.push_back(slot);
+            }
+        }
     }
 
     fn begin_revocation(&mut self, slot: u32) {
