@@ -1,15 +1,17 @@
 //! The suite on unirma's own backends.
 
-use unirma::{AnyBackend, Selector};
+use unirma::Selector;
+use unirma::core::Endpoint;
 
+use crate::outlined::Outlined;
 use crate::run::Target;
 use crate::suite::Suite;
 
 /// The suite for every backend of this build. Its targets come from a [`Selector`].
 // Inlining would compile every case again in the caller's crate.
 #[inline(never)]
-pub fn builtin() -> Suite<AnyBackend> {
-    Suite::new(|site| unirma::open_endpoint(&site.selector.parse()?))
+pub fn builtin() -> Suite<Outlined> {
+    Suite::new(|site| Ok(Endpoint::new(Outlined(unirma::open_backend(&site.selector.parse()?)?))))
 }
 
 impl From<&Selector> for Target {

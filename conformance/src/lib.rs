@@ -25,6 +25,7 @@ mod builtin;
 mod cases;
 mod failure;
 mod mailbox;
+mod outlined;
 mod rank;
 mod run;
 mod suite;
@@ -35,6 +36,7 @@ mod worker;
 
 pub use builtin::builtin;
 pub use case::{Body, Case, Spec};
+pub use outlined::Outlined;
 pub use rank::{Open, Site};
 pub use run::{Runner, Target};
 pub use suite::Suite;
