@@ -7,6 +7,8 @@ use crate::kind::ErrorKind;
 
 /// Empty polls before the first yield: about 20 microseconds.
 const SPINS: u32 = 512;
+/// Empty polls before the first pause.
+const EAGER_SPINS: u32 = 8;
 /// Rounds between two looks at the clock.
 const ROUNDS_PER_CLOCK: u32 = 64;
 /// Yields before sleeping, on a core that has other work.
@@ -56,8 +58,11 @@ impl Patience {
             (self.spins, self.yields, self.idle_since) = (0, 0, None);
         } else if self.spins < SPINS && crowding.crowded == 0 {
             self.spins += 1;
-            // Polling flat out takes the cache line from its writer.
-            std::hint::spin_loop();
+            // A round is long enough to leave the cache line to its writer; a pause only adds delay
+            // to an answer that is about to come.
+            if self.spins > EAGER_SPINS {
+                std::hint::spin_loop();
+            }
         } else {
             return self.give_way(crowding);
         }

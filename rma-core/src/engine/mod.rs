@@ -6,7 +6,7 @@
 //! |---|---|
 //! | links | `peers`, `outbox`, `progress`, `close` |
 //! | initiator | `post`, `direct`, `short_writes`, `outgoing`, `attachments`, `flush` |
-//! | target | `serve`, `landing`, `shared_copy`, `regions`, `tables`, `entries`, `unexpected` |
+//! | target | `plain`, `serve`, `landing`, `shared_copy`, `regions`, `tables`, `entries`, `unexpected` |
 //! | both | `native`, `signals`, `triggers`, `reports` |
 
 mod attachments;
@@ -23,6 +23,7 @@ mod native;
 mod outbox;
 mod outgoing;
 mod peers;
+mod plain;
 mod post;
 mod progress;
 mod regions;

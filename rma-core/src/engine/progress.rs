@@ -3,6 +3,7 @@
 use super::Engine;
 use super::close::Phase;
 use super::outbox::WINDOW;
+use super::plain::{Run, packet_of};
 use super::wire::{self, Control, kind};
 use crate::kind::ErrorKind;
 use crate::raw::Sleep;
@@ -18,25 +19,23 @@ impl<T: Transport> Engine<T> {
         // The first notice after a quiet round is probably awaited, so nothing else comes first.
         let limit = if self.was_idle { 1 } else { NOTICES_PER_ROUND };
         for rail in 0..self.rails.len() {
-            let mut notices = 0;
-            while let Some(notice) = self.rails[rail].transport.poll() {
+            let mut budget = limit;
+            while budget != 0
+                && let Some(notice) = self.rails[rail].transport.poll()
+            {
                 busy = true;
-                match notice {
-                    Notice::Packet { link, bytes } => {
-                        // SAFETY: the bytes stay valid until the next poll or their link's end,
-                        // and a packet that ends its link is not read after that.
-                        self.on_packet(rail, link, unsafe { bytes.as_ref() });
+                match self.serve_run(rail, notice, &mut budget) {
+                    Run::Drained => break,
+                    Run::Spent => {}
+                    Run::Met(notice) => {
+                        self.on_notice(rail, notice);
+                        // A triggered append must be in place for the next message.
+                        self.fire_ripe();
+                        budget -= 1;
                     }
-                    notice => self.on_notice(rail, notice),
-                }
-                // A triggered append must be in place for the next message.
-                self.fire_ripe();
-                notices += 1;
-                if notices == limit {
-                    drained = false;
-                    break;
                 }
             }
+            drained &= budget != 0;
         }
         self.was_idle = !busy;
         if !self.chores.is_empty() || !self.offered.is_empty() {
@@ -70,21 +69,23 @@ impl<T: Transport> Engine<T> {
     /// Serves a request, or returns false if it has to wait.
     #[inline(always)]
     fn serve(&mut self, peer: u32, packet: &[u8]) -> bool {
-        if !self.serve_plain_put(peer, packet) {
-            if packet[0] == kind::SYNC {
-                self.send_credit(peer);
-                return true;
-            }
-            if !self.serve_request(peer, packet) {
-                return false;
-            }
+        if packet[0] == kind::SYNC {
+            self.send_credit(peer);
+        } else if self.serve_request(peer, packet) {
+            self.count_served(peer, wire::cost(packet.len()));
+        } else {
+            return false;
         }
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn count_served(&mut self, peer: u32, cost: u64) {
         let state = &mut self.peers[peer];
-        state.served += wire::cost(packet.len());
+        state.served += cost;
         if state.served - state.served_reported >= WINDOW / 4 {
             self.send_credit(peer);
         }
-        true
     }
 
     #[inline(never)]
@@ -144,7 +145,9 @@ impl<T: Transport> Engine<T> {
     #[inline(never)]
     fn on_notice(&mut self, rail: usize, notice: Notice) {
         match notice {
-            Notice::Packet { .. } => {}
+            Notice::Packet { link, .. } => {
+                self.on_packet(rail, link, packet_of(&notice, link).unwrap_or_default())
+            }
             Notice::Signal { link, data } => {
                 let peer = self.rails[rail].peers.get(link.0 as usize).copied().flatten();
                 if let Some(signal) = peer.and_then(|peer| self.native_signal(peer, data)) {

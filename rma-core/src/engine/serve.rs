@@ -50,51 +50,6 @@ impl From<ErrorKind> for Denial {
 }
 
 impl<T: Transport> Engine<T> {
-    /// Serves the commonest request, a short put for a plain entry, if this is one.
-    #[inline(always)]
-    pub(super) fn serve_plain_put(&mut self, peer: u32, mut packet: &[u8]) -> bool {
-        match wire::take(&mut packet) {
-            Some(head @ Head { kind: kind::PUT, parts: 0, cookie: 0, .. }) => {
-                self.land_plain(peer, head, Span::reading(packet)).is_some()
-            }
-            _ => false,
-        }
-    }
-
-    /// As `serve_plain_put`, for a put that wants an ack or has its data in mapped memory.
-    #[inline(always)]
-    fn serve_acked_put(&mut self, peer: u32, mut packet: &[u8]) -> Option<()> {
-        let head = wire::take::<Head>(&mut packet)
-            .filter(|head| head.kind == kind::PUT && head.cookie != 0)?;
-        let data = match head.parts {
-            0 => Span::reading(packet),
-            parts if parts == has::EXTENT | has::PLACE => {
-                self.short_source(peer, wire::take(&mut packet)?)?
-            }
-            _ => return None,
-        };
-        let len = self.land_plain(peer, head, data)? as u64;
-        self.send_control(
-            peer,
-            Control::Ack { status: 0, overflowed: 0, cookie: head.cookie, len, offset: 0 },
-        );
-        Some(())
-    }
-
-    /// Returns the length delivered, if a plain entry takes the put.
-    #[inline(always)]
-    fn land_plain(&mut self, peer: u32, head: Head, data: Span<'_>) -> Option<usize> {
-        let Head { offset: 0, table, bits, header, .. } = head else { return None };
-        let (peer, requested) = (self.peer_handle(peer), data.len);
-        let entry =
-            self.tables.take_plain(Probe { table, peer, bits, offset: 0, len: requested })?;
-        entry.memory.len = requested.min(entry.memory.len);
-        (entry.bits, entry.source, entry.header) = (bits, Some(peer), header);
-        (entry.requested, entry.stage) = (requested, Stage::Ended);
-        entry.memory.span().copy_from(0, data, 0, entry.memory.len);
-        Some(entry.memory.len)
-    }
-
     #[inline(always)]
     fn event_for(&self, peer: u32, head: &Head, requested: usize) -> Event {
         let kind = match head.kind {
@@ -118,7 +73,7 @@ impl<T: Transport> Engine<T> {
     /// Serves any request but a sync, or returns false if it has to wait.
     #[inline(never)]
     pub(super) fn serve_request(&mut self, peer: u32, packet: &[u8]) -> bool {
-        self.serve_acked_put(peer, packet).is_some() || self.serve_any(peer, packet)
+        self.serve_plain_put(peer, packet).is_some() || self.serve_any(peer, packet)
     }
 
     #[inline(never)]

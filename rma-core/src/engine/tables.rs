@@ -320,28 +320,17 @@ impl Tables {
         }
     }
 
-    /// Unlinks the entry that takes the message, if that is plain and quickly found.
+    /// The priority list of an enabled table, for a run of puts.
     #[inline(always)]
-    pub fn take_plain(&mut self, probe: Probe) -> Option<&mut Listing> {
-        let table = self
-            .tables
-            .get_mut(usize::from(probe.table))?
-            .as_mut()
-            .filter(|table| table.is_enabled)?;
-        let list = &mut table.lists[0];
-        if list.classes.is_empty() {
-            let entry = self.entries.at(list.recent.first?)?;
-            if !entry.is_plain || !entry.accepts(probe.peer, probe.bits) {
-                return None;
-            }
-            list.recent.first = entry.next;
-            return Some(entry);
-        }
-        let accepts = |_, entry: &Listing| entry.accepts(probe.peer, probe.bits);
-        let slot = self.index.find(&list.classes, &self.entries, (probe, false), accepts)?;
-        let entry = self.entries.at(slot).filter(|entry| entry.is_plain)?;
-        self.index.remove(&mut list.classes, slot, entry);
-        Some(entry)
+    pub fn priority_list(&mut self, table: u16) -> Option<PriorityList<'_>> {
+        let state =
+            self.tables.get_mut(usize::from(table))?.as_mut().filter(|table| table.is_enabled)?;
+        Some(PriorityList {
+            table,
+            list: &mut state.lists[0],
+            entries: &mut self.entries,
+            index: &mut self.index,
+        })
     }
 
     pub fn disable_all(&mut self) {
@@ -357,5 +346,48 @@ impl Tables {
     pub fn leak_active(&self) {
         let active = self.details.iter().flatten().filter(|detail| detail.active != 0);
         active.for_each(|detail| detail.memory.leak());
+    }
+}
+
+pub struct PriorityList<'a> {
+    table: u16,
+    list: &'a mut List,
+    entries: &'a mut Slab<Listing>,
+    index: &'a mut Index,
+}
+
+impl PriorityList<'_> {
+    /// Unlinks the entry that takes a message, if that is plain and quickly found.
+    #[inline(always)]
+    pub fn take_plain(&mut self, peer: Peer, bits: u64) -> Option<&mut Listing> {
+        if !self.list.classes.is_empty() {
+            return self.take_indexed(peer, bits);
+        }
+        let entry = self.entries.at(self.list.recent.first?)?;
+        if !entry.is_plain || !entry.accepts(peer, bits) {
+            return None;
+        }
+        self.list.recent.first = entry.next;
+        Some(entry)
+    }
+
+    /// Handles a list of one class, where the first match in the bucket is the oldest.
+    #[inline(always)]
+    fn take_indexed(&mut self, peer: Peer, bits: u64) -> Option<&mut Listing> {
+        let [(class, members)] = &mut self.list.classes[..] else { return None };
+        let mut slot = self.index.chains.first(class.hash(self.table, false, Some(peer), bits))?;
+        let is_ours = |entry: &Listing| {
+            entry.accepts(peer, bits) && entry.table == self.table && !entry.overflow
+        };
+        while !is_ours(&self.entries[slot]) {
+            slot = self.index.chains.next(slot)?;
+        }
+        let entry = self.entries.at(slot).filter(|entry| entry.is_plain)?;
+        self.index.chains.remove(slot);
+        *members -= 1;
+        if *members == 0 {
+            self.list.classes.clear();
+        }
+        Some(entry)
     }
 }

@@ -170,7 +170,10 @@ impl<F: Fn(usize) -> u64> Entries<F> {
     }
 
     fn cancel(self, rank: &mut Rank<'_>) -> unirma::Result<()> {
-        self.appended.into_iter().try_for_each(|entry| Ok(drop(rank.ep.cancel(entry)?)))
+        for entry in self.appended {
+            rank.ep.cancel(entry)?;
+        }
+        Ok(())
     }
 }
 
