@@ -16,6 +16,26 @@ unsafe fn copy_one<T: Copy>(to: *mut u8, from: *const u8) {
     unsafe { to.cast::<Unaligned<T>>().write_volatile(from.cast::<Unaligned<T>>().read_volatile()) }
 }
 
+/// A volatile copy of an unaligned word goes through the stack, and that store would come between
+/// those of a packet's cache line.
+#[inline(always)]
+unsafe fn copy_word(to: *mut u8, from: *const u8) {
+    // SAFETY: the caller vouches for both sides.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!(
+            "mov {word}, [{from}]",
+            "mov [{to}], {word}",
+            word = out(reg) _,
+            from = in(reg) from,
+            to = in(reg) to,
+            options(nostack, preserves_flags),
+        );
+        #[cfg(not(target_arch = "x86_64"))]
+        copy_one::<u64>(to, from);
+    }
+}
+
 /// Copies `len` bytes. Overlapping ranges give unspecified bytes.
 ///
 /// # Safety
@@ -23,7 +43,7 @@ unsafe fn copy_one<T: Copy>(to: *mut u8, from: *const u8) {
 #[inline(always)]
 pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: as the caller vouches.
-    unsafe { if len == 8 { copy_one::<u64>(to, from) } else { copy_any(to, from, len) } }
+    unsafe { if len == 8 { copy_word(to, from) } else { copy_any(to, from, len) } }
 }
 
 unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
@@ -33,7 +53,7 @@ unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
         if words > SHORT {
             copy_words(to, from, words);
         } else {
-            (0..words).step_by(8).for_each(|at| copy_one::<u64>(to.add(at), from.add(at)));
+            (0..words).step_by(8).for_each(|at| copy_word(to.add(at), from.add(at)));
         }
         // The tail goes apart, because an overlapping store would split the last word.
         if len & 4 != 0 {
@@ -130,7 +150,7 @@ pub unsafe fn copy_blocks(
     unsafe {
         match block {
             4 => blocks.for_each(|(to, from)| copy_one::<u32>(to, from)),
-            8 => blocks.for_each(|(to, from)| copy_one::<u64>(to, from)),
+            8 => blocks.for_each(|(to, from)| copy_word(to, from)),
             _ => blocks.for_each(|(to, from)| copy_any(to, from, block)),
         }
     }
