@@ -123,6 +123,12 @@ pub struct Producer {
 }
 
 impl Producer {
+    /// Starts to take the next slot's line from the consumer, for a packet that may follow soon.
+    #[inline(always)]
+    pub fn prepare(&self) {
+        self.at.prefetch_for_writing();
+    }
+
     /// The producer of a new ring.
     ///
     /// # Safety
