@@ -6,9 +6,11 @@ use crate::error::{Error, Result};
 use crate::kind::ErrorKind;
 
 /// Empty polls before the first yield: about 20 microseconds.
-const SPINS: u32 = 512;
+const SPINS: u32 = 256;
 /// Empty polls before the first pause.
-const EAGER_SPINS: u32 = 8;
+const EAGER_SPINS: u32 = 6;
+/// Pauses between two later polls.
+const PAUSES: u32 = 3;
 /// Rounds between two looks at the clock.
 const ROUNDS_PER_CLOCK: u32 = 64;
 /// Yields before sleeping, on a core that has other work.
@@ -58,10 +60,10 @@ impl Patience {
             (self.spins, self.yields, self.idle_since) = (0, 0, None);
         } else if self.spins < SPINS && crowding.crowded == 0 {
             self.spins += 1;
-            // A round is long enough to leave the cache line to its writer; a pause only adds delay
-            // to an answer that is about to come.
+            // An answer from a near core comes within a few polls. One from a far core comes sooner
+            // if polls are rare, because each takes the cache line back from its writer.
             if self.spins > EAGER_SPINS {
-                std::hint::spin_loop();
+                (0..PAUSES).for_each(|_| std::hint::spin_loop());
             }
         } else {
             return self.give_way(crowding);
