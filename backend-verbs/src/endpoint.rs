@@ -91,7 +91,8 @@ impl Verbs {
         let queues = Queues::new(domain.clone(), limits.completions, limits.receives)?;
         limits.find_inline(&queues)?;
         let datagrams = Datagrams::open(&device, &queues, limits.datagrams)?;
-        let lifelines = Lifelines::open((device.nearest_ip()?, 0).into(), unreachable_after)?;
+        let ip = options.listen.map_or_else(|| device.nearest_ip(), Ok)?;
+        let lifelines = Lifelines::open((ip, 0).into(), unreachable_after)?;
         let address = Address {
             secret: random()?,
             beacon: bytemuck::pod_read_unaligned(&lifelines.beacon().to_bytes()),
@@ -135,6 +136,7 @@ impl Verbs {
             device: Some(self.device.name.clone()),
             port: Some(self.device.port),
             gid: Some(self.device.gid.index),
+            listen: None,
             unreachable_after: Some(self.unreachable_after),
         }
     }
