@@ -1,6 +1,6 @@
 //! The backends of this build, and how a selector opens one.
 //!
-//! A transport needs a variant of [`AnyTransport`], an arm in `transports`, and its place in
+//! A transport needs a variant of [`AnyTransport`], an arm in `transport`, and its place in
 //! `FEATURES` and [`Selector::compiled`].
 
 use std::ptr::NonNull;
@@ -13,6 +13,7 @@ use rma_core::transport::{
 };
 use rma_core::{Engine, Error, ErrorKind};
 
+use crate::choice;
 use crate::selector::Selector;
 
 /// The backends that a feature can add, enabled or not.
@@ -70,14 +71,65 @@ impl Selector {
 
     /// Whether this build has the backend. It may still fail to open.
     pub fn is_compiled(&self) -> bool {
-        *self == Self::Auto || Self::compiled().iter().any(|other| other.name() == self.name())
+        match self {
+            Self::Auto => true,
+            Self::Mixed(network) => Self::Loopback.is_compiled() && network.is_compiled(),
+            _ => Self::compiled().iter().any(|other| other.name() == self.name()),
+        }
+    }
+
+    /// The selector for a rank whose job has other hosts. A backend that listens on loopback by
+    /// default then listens on the network, and [`Auto`](Self::Auto) becomes this host's choice.
+    pub fn across_hosts(&self) -> Result<Self> {
+        match self {
+            Self::Auto => Self::automatic_across_hosts()?.listening(true),
+            named => named.listening(true),
+        }
+    }
+
+    /// What [`Auto`](Self::Auto) means in a job on several hosts like this one, such as
+    /// `loopback+ofi:tcp`. It opens each network backend to find out.
+    pub fn automatic_across_hosts() -> Result<Self> {
+        Ok(with_shared_memory(&networks()?[0]))
+    }
+}
+
+/// The networks that the automatic choice may take on this host, best first.
+pub(crate) fn networks() -> Result<Vec<Selector>> {
+    let probe =
+        |network: &Selector| Ok(Transport::capabilities(&transport(&network.listening(false)?)?));
+    choice::networks(&Selector::compiled(), probe).map_err(|error| error.during("choose network"))
+}
+
+/// `network`, mixed with loopback if the build has that.
+pub(crate) fn with_shared_memory(network: &Selector) -> Selector {
+    cfg_if! {
+        if #[cfg(feature = "loopback")] {
+            Selector::Mixed(network.clone().into())
+        } else {
+            network.clone()
+        }
     }
 }
 
 /// The transports behind a selector, in the order in which peers try them.
 fn transports(selector: &Selector) -> Result<Vec<AnyTransport>> {
-    let transport = match selector {
-        Selector::Auto => return automatic(),
+    Ok(match selector {
+        Selector::Auto if Selector::Loopback.is_compiled() => vec![transport(&Selector::Loopback)?],
+        Selector::Auto => vec![transport(&networks()?[0].listening(false)?)?],
+        Selector::Mixed(network) if network.is_network() => {
+            vec![transport(&Selector::Loopback)?, transport(network)?]
+        }
+        Selector::Mixed(other) => {
+            let error = Error::new(ErrorKind::Invalid, format!("{other} is not a network"));
+            return Err(error.remedy("mix loopback with ofi or verbs"));
+        }
+        named => vec![transport(named)?],
+    })
+}
+
+fn transport(selector: &Selector) -> Result<AnyTransport> {
+    Ok(match selector {
         #[cfg(feature = "loopback")]
         Selector::Loopback => rma_backend_loopback::Loopback::open()?.into(),
         #[cfg(feature = "ofi")]
@@ -91,22 +143,7 @@ fn transports(selector: &Selector) -> Result<Vec<AnyTransport>> {
         }
         Selector::Sim(options) => Sim::open(*options)?.into(),
         _ => return Err(not_compiled(selector)),
-    };
-    Ok(vec![transport])
-}
-
-/// Real fabrics only: an emulator runs when it is named.
-fn automatic() -> Result<Vec<AnyTransport>> {
-    cfg_if! {
-        if #[cfg(feature = "loopback")] {
-            transports(&Selector::Loopback)
-        } else if #[cfg(feature = "ofi")] {
-            transports(&Selector::Ofi(None))
-        } else {
-            let error = Error::new(ErrorKind::Unavailable, "this build has no fabric to choose");
-            Err(error.remedy("build with the `loopback` feature, or name a backend"))
-        }
-    }
+    })
 }
 
 fn not_compiled(selector: &Selector) -> Error {

@@ -44,6 +44,7 @@ mod bridge;
 
 mod backend;
 pub mod borrowing;
+mod choice;
 mod job;
 pub mod launch;
 mod pmi;

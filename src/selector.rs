@@ -10,7 +10,7 @@ use rma_core::{Error, ErrorKind, Result};
 pub const BACKEND_VARIABLE: &str = "UNIRMA_BACKEND";
 
 const FORMS: &str = "auto, loopback, sim, sim:seed=N,packets, ofi, ofi:PROVIDER, verbs, \
-                     verbs:DEVICE, portals, tofu or tofu:fjmpi";
+                     verbs:DEVICE, loopback+ofi, loopback+verbs, portals, tofu or tofu:fjmpi";
 
 /// A backend and its settings. The text form is `NAME` or `NAME:SETTINGS`, in which spaces round
 /// each part are ignored, and so is case, except in a device's name.
@@ -25,7 +25,8 @@ const FORMS: &str = "auto, loopback, sim, sim:seed=N,packets, ofi, ofi:PROVIDER,
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Selector {
-    /// `auto`, or nothing: the best real fabric of this build, and never an emulator.
+    /// `auto`, or nothing: shared memory, and in a job on several hosts the best real network
+    /// too. It is never an emulator.
     #[default]
     Auto,
     /// `loopback`: shared memory on one host.
@@ -36,6 +37,9 @@ pub enum Selector {
     Ofi(Option<String>),
     /// `verbs` or `verbs:DEVICE`: libibverbs.
     Verbs(Option<String>),
+    /// `loopback+NETWORK`, such as `loopback+ofi:tcp`: shared memory on the host and this network
+    /// beyond it, behind one endpoint.
+    Mixed(Box<Selector>),
     /// `portals`: Portals 4.
     Portals,
     /// `tofu` or `tofu:fjmpi`.
@@ -60,21 +64,34 @@ impl Selector {
             Self::Sim(_) => "sim",
             Self::Ofi(_) => "ofi",
             Self::Verbs(_) => "verbs",
+            Self::Mixed(_) => "mixed",
             Self::Portals => "portals",
             Self::Tofu { .. } => "tofu",
         }
     }
 
-    /// The selector for a rank whose job has other hosts. A backend that listens on loopback by
-    /// default then listens on the network.
-    pub fn across_hosts(&self) -> Result<Self> {
-        Ok(match self {
+    /// Whether it is a transport that reaches other hosts.
+    pub(crate) fn is_network(&self) -> bool {
+        matches!(self, Self::Ofi(_) | Self::Verbs(_))
+    }
+
+    /// This selector, listening on the network or on loopback unless it says where.
+    pub(crate) fn listening(&self, on_network: bool) -> Result<Self> {
+        Ok(match (self, on_network) {
+            (Self::Mixed(network), _) => Self::Mixed(network.listening(on_network)?.into()),
             #[cfg(feature = "ofi")]
-            Self::Ofi(settings) => {
+            (Self::Ofi(settings), true) => {
                 let options: crate::OfiOptions = settings.as_deref().unwrap_or_default().parse()?;
                 options.across_hosts().into()
             }
-            other => other.clone(),
+            #[cfg(feature = "verbs")]
+            (Self::Verbs(settings), false) => {
+                let mut options: rma_backend_verbs::VerbsOptions =
+                    settings.as_deref().unwrap_or_default().parse()?;
+                options.listen.get_or_insert(std::net::Ipv4Addr::LOCALHOST.into());
+                Self::Verbs(Some(options.to_string()))
+            }
+            _ => self.clone(),
         })
     }
 
@@ -95,6 +112,14 @@ impl FromStr for Selector {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        if let Some((near, far)) = text.split_once('+')
+            && near.trim().eq_ignore_ascii_case("loopback")
+            && !far.contains('+')
+            && let Ok(network) = far.parse::<Self>()
+            && network.is_network()
+        {
+            return Ok(Self::Mixed(network.into()));
+        }
         let (name, settings) = text.split_once(':').unwrap_or((text, ""));
         let (name, settings) = (name.trim().to_ascii_lowercase(), settings.trim());
         let given = Some(settings).filter(|settings| !settings.is_empty());
@@ -125,6 +150,7 @@ impl fmt::Display for Selector {
             Self::Ofi(Some(setting)) | Self::Verbs(Some(setting)) => {
                 f.pad(&format!("{name}:{setting}"))
             }
+            Self::Mixed(network) => f.pad(&format!("loopback+{network}")),
             Self::Tofu { fjmpi: true } => f.pad("tofu:fjmpi"),
             _ => f.pad(name),
         }

@@ -26,22 +26,34 @@ enum Format {
 /// What a selector opens, or why it does not.
 type Probe = unirma::Result<Info>;
 
+/// What a job would open, or why it would fail.
+type Choice = unirma::Result<Selector>;
+
 fn probe(selector: &Selector) -> Probe {
     Ok(unirma::open_endpoint(selector)?.info())
+}
+
+/// What a job on several hosts gets, if they are all like this one.
+fn across_hosts() -> Choice {
+    match Selector::from_env()? {
+        Selector::Auto => Selector::automatic_across_hosts(),
+        named => Ok(named),
+    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let backends: Vec<_> =
         Selector::compiled().iter().map(|selector| (selector.name(), probe(selector))).collect();
     let default = Selector::from_env().and_then(|selector| probe(&selector));
+    let across = across_hosts();
     crate::print(&match args.format {
-        Format::Text => text(&backends, &default)?,
-        Format::Json => format!("{:#}\n", json(&backends, &default)),
+        Format::Text => text(&backends, &default, &across)?,
+        Format::Json => format!("{:#}\n", json(&backends, &default, &across)),
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn text(backends: &[(&str, Probe)], default: &Probe) -> Result<String> {
+fn text(backends: &[(&str, Probe)], default: &Probe, across: &Choice) -> Result<String> {
     let mut text = String::new();
     for (name, probe) in backends {
         match probe {
@@ -59,6 +71,10 @@ fn text(backends: &[(&str, Probe)], default: &Probe) -> Result<String> {
     match default {
         Ok(info) => writeln!(text, "default: {}", info.name)?,
         Err(error) => writeln!(text, "default: none: {error}")?,
+    }
+    match across {
+        Ok(selector) => writeln!(text, "across hosts: {selector}")?,
+        Err(error) => writeln!(text, "across hosts: none: {error}")?,
     }
     Ok(text)
 }
@@ -80,7 +96,7 @@ fn facts(info: &Info) -> [(&'static str, String); 7] {
     ]
 }
 
-fn json(backends: &[(&str, Probe)], default: &Probe) -> Value {
+fn json(backends: &[(&str, Probe)], default: &Probe, across: &Choice) -> Value {
     let backend = |(name, probe): &(&str, Probe)| match probe {
         Ok(info) => json!({
             "name": name,
@@ -100,5 +116,7 @@ fn json(backends: &[(&str, Probe)], default: &Probe) -> Value {
         "backends": backends.iter().map(backend).collect::<Value>(),
         "default": default.as_ref().ok().map(|info| &info.name),
         "default_error": default.as_ref().err().map(ToString::to_string),
+        "across_hosts": across.as_ref().ok().map(ToString::to_string),
+        "across_hosts_error": across.as_ref().err().map(ToString::to_string),
     })
 }

@@ -11,7 +11,11 @@ use crate::suite::Suite;
 // Inlining would compile every case again in the caller's crate.
 #[inline(never)]
 pub fn builtin() -> Suite<Outlined> {
-    Suite::new(|site| Ok(Endpoint::new(Outlined(unirma::open_backend(&site.selector.parse()?)?))))
+    Suite::new(|site| {
+        let selector: Selector = site.selector.parse()?;
+        let selector = if site.spans_hosts { selector.across_hosts()? } else { selector };
+        Ok(Endpoint::new(Outlined(unirma::open_backend(&selector)?)))
+    })
 }
 
 impl From<&Selector> for Target {

@@ -10,7 +10,8 @@ use super::bootstrap::Seat;
 use super::ranks::{Peers, Remotes};
 use super::step::{self, Call, Steps};
 use super::{Job, collectives, timed_out_before};
-use crate::backend::open_endpoint;
+use crate::backend::{networks, open_endpoint, with_shared_memory};
+use crate::choice;
 use crate::selector::Selector;
 
 /// How long closing waits. Every rank is closing by then, so only a fault takes this long.
@@ -35,28 +36,50 @@ impl Job {
     /// Opens an endpoint on the backend that `UNIRMA_BACKEND` names, or else on the automatic
     /// choice, and [connects](Self::connect) it. It is collective.
     pub fn endpoint(&mut self) -> Result<crate::Endpoint> {
-        let opened = Selector::from_env().and_then(|selector| self.open(&selector));
-        self.connect_opened(opened)
+        self.open_and_connect(Selector::from_env())
     }
 
     /// As [`endpoint`](Self::endpoint), on the backend that `selector` names.
     pub fn endpoint_on(&mut self, selector: &Selector) -> Result<crate::Endpoint> {
-        self.connect_opened(self.open(selector))
+        self.open_and_connect(Ok(selector.clone()))
     }
 
     /// Opens an endpoint that every rank can reach, and does not connect it. In a job on one host,
     /// it listens on loopback only.
+    ///
+    /// It is not collective, so the automatic choice is this host's own.
     pub fn open(&self, selector: &Selector) -> Result<crate::Endpoint> {
-        match self.local_ranks().len() == self.size() {
-            true => open_endpoint(selector),
-            false => open_endpoint(&selector.across_hosts()?),
+        match self.spans_hosts() {
+            true => open_endpoint(&selector.across_hosts()?),
+            false => open_endpoint(&selector.listening(false)?),
         }
     }
 
-    fn connect_opened(&mut self, opened: Result<crate::Endpoint>) -> Result<crate::Endpoint> {
+    fn spans_hosts(&self) -> bool {
+        self.local_ranks().len() != self.size()
+    }
+
+    fn open_and_connect(&mut self, mut selector: Result<Selector>) -> Result<crate::Endpoint> {
+        if self.spans_hosts() {
+            selector = self.agree(selector);
+        }
+        let opened = selector.and_then(|selector| self.open(&selector));
         let mut endpoint = opened.map_err(|error| self.withdraw(error))?;
         self.connect(&mut endpoint)?;
         Ok(endpoint)
+    }
+
+    /// Turns the automatic choice into one that suits every host. A rank that has named a backend
+    /// or has failed takes part too, so that the ranks stay in step.
+    fn agree(&mut self, selector: Result<Selector>) -> Result<Selector> {
+        let networks = if matches!(selector, Ok(Selector::Auto)) { networks() } else { Ok(vec![]) };
+        let offers = self.exchange(&choice::offer(networks.as_deref().unwrap_or_default()));
+        match (selector?, networks?, offers?) {
+            (Selector::Auto, networks, offers) => choice::common(&networks, &offers)
+                .map(with_shared_memory)
+                .map_err(|error| error.during("choose network")),
+            (named, ..) => Ok(named),
+        }
     }
 
     /// Gives no address, so that the other ranks fail too, and do not wait for one.

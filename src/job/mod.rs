@@ -127,8 +127,8 @@ impl Job {
         self.seat.size
     }
 
-    /// The ranks on this host, this one included, in rising order. A container with a PID or
-    /// network namespace of its own counts as a host.
+    /// The ranks that can share memory with this one, itself included, in rising order: the same
+    /// user's, on this host. A container with a PID or network namespace of its own counts as a host.
     pub fn local_ranks(&self) -> &[usize] {
         &self.local_ranks
     }

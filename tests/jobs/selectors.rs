@@ -16,6 +16,8 @@ fn every_form_parses_and_prints() {
         ("ofi", "ofi"),
         ("OFI: Verbs;ofi_rxm", "ofi:verbs;ofi_rxm"),
         ("Verbs:rocep1S0", "verbs:rocep1S0"),
+        (" Loopback + OFI:tcp", "loopback+ofi:tcp"),
+        ("loopback+verbs", "loopback+verbs"),
         ("portals", "portals"),
         ("tofu", "tofu"),
         ("tofu:FJMPI", "tofu:fjmpi"),
@@ -29,7 +31,9 @@ fn every_form_parses_and_prints() {
 
 #[test]
 fn a_mistake_lists_what_is_valid() {
-    for typed in ["lopback", "loopback:fast", "tofu:x", ":sim", "sim loopback"] {
+    for typed in
+        ["lopback", "loopback:fast", "tofu:x", ":sim", "sim loopback", "loopback+", "loopback+sim"]
+    {
         assert_error(typed.parse::<Selector>(), ErrorKind::Invalid, "use auto, loopback, sim");
     }
     assert_error("sim:seed=-1".parse::<Selector>(), ErrorKind::Invalid, "seed=N");

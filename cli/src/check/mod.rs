@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             crate::print(&report::list(&cases, args.format)?)?;
         }
     } else if let Some(mut runner) = runner(&mut job, scale)? {
-        let targets = if named.is_empty() { Target::compiled() } else { named.clone() };
+        let targets = if named.is_empty() { unnamed(&runner) } else { named.clone() };
         let bar = crate::progress(true, targets.len() * cases.len())?;
         let command = |case: &Spec, target: &Target| args.rerun_command(case, target, job.size());
         let check = |target| check(&mut runner, target, &cases, &bar, &command);
@@ -77,6 +77,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     job.leave()?;
     Ok(code)
+}
+
+/// Every backend of the build. Between hosts, loopback runs as a part of the automatic choice.
+fn unnamed(runner: &Runner) -> Vec<Target> {
+    let is_confined = |target: &Target| runner.spans_hosts() && target.name == "loopback";
+    let widen = |target| if is_confined(&target) { (&Selector::Auto).into() } else { target };
+    Target::compiled().into_iter().map(widen).collect()
 }
 
 /// The runner, on rank 0. Other ranks of a launcher work for it, and get none.

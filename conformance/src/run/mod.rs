@@ -72,6 +72,11 @@ impl Runner {
         }
     }
 
+    /// Whether the ranks of a case may be on several hosts.
+    pub fn spans_hosts(&self) -> bool {
+        self.hosts.are_apart
+    }
+
     /// Opens and closes an endpoint, and says why if that fails.
     pub fn probe(&mut self, target: &Target) -> Result<(), String> {
         let probed = self.judge(None, 1, PROBE, target);
