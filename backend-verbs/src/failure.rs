@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use rma_core::ErrorKind;
 use rma_core::transport::{Link, Notice};
 use rma_lifeline::Verdict;
-use rustix::time::{ClockId, clock_gettime};
 use unirma_rdma_sys::*;
 
 use crate::connection::State;
@@ -34,7 +33,9 @@ pub struct Schedule {
 
 #[inline(always)]
 fn now() -> Duration {
-    let time = clock_gettime(ClockId::MonotonicCoarse);
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills in `time`. It is libc's, because rustix's crashes under valgrind.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 

@@ -205,7 +205,10 @@ impl Sends {
     ) -> bool {
         let number = self.issued.wrapping_add(1);
         let mut flags = IBV_SEND_INLINE;
-        if self.outstanding() < FEW || number.wrapping_sub(self.signalled) >= self.interval() {
+        if self.signalled == self.completed
+            || self.outstanding() < FEW
+            || number.wrapping_sub(self.signalled) >= self.interval()
+        {
             (flags, self.signalled) = (flags | IBV_SEND_SIGNALED, number);
         }
         let mut request = MaybeUninit::<ibv_send_wr>::uninit();

@@ -19,6 +19,17 @@ fn a_lone_small_write_is_one_inline_request() {
 }
 
 #[test]
+fn small_writes_behind_unsignalled_packets_finish_at_the_next_poll() {
+    let (mut a, mut b) = (stub(), stub());
+    let (link, _) = join(&mut a, &mut b);
+    let (remote, write) = (b.expose(8).1, NativeOp::Write(NonNull::from(&[1u8; 8][..])));
+    assert!((0..6).all(|n| a.try_send(link, &packet(n, 8))));
+    assert!((0..3).all(|n| a.try_start(link, write, remote, n)));
+    a.poll();
+    assert_eq!(a.finished, [(0, Ok(0)), (1, Ok(0)), (2, Ok(0))]);
+}
+
+#[test]
 fn a_burst_shares_doorbells_and_signals() {
     let ((mut a, device), mut b) = (on(Spec::default()), stub());
     let (link, _) = join(&mut a, &mut b);
