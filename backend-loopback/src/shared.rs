@@ -60,6 +60,11 @@ unsafe impl SharedMemory for Loopback {
         }
     }
 
+    fn now(&self) -> u64 {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    }
+
     #[inline]
     fn locate(&self, memory: NonNull<[u8]>) -> (Place, bool) {
         self.heap.locate(memory)

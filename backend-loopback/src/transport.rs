@@ -31,7 +31,8 @@ impl Loopback {
             }
             let link = self.active[turn];
             turn += 1;
-            let Peer { inbound, outbound, remote, known, busy, .. } = &mut self.peers[link.0 as usize];
+            let Peer { inbound, outbound, remote, known, busy, .. } =
+                &mut self.peers[link.0 as usize];
             let wake = || remote.iter().for_each(|remote| remote.wake());
             if let Some(bytes) = inbound.as_mut().and_then(|inbound| inbound.poll(wake)) {
                 // An answer is likely, and its line can travel while this packet is served.

@@ -303,6 +303,9 @@ pub unsafe trait SharedMemory {
     /// Ends the peer's sleep, and clears its `watching` word.
     fn wake(&mut self, link: Link);
 
+    /// Nanoseconds since some fixed time, by which the engine compares ways to copy.
+    fn now(&self) -> u64;
+
     /// The place of local memory, and whether other processes can map all of it.
     fn locate(&self, memory: NonNull<[u8]>) -> (Place, bool);
 

@@ -36,6 +36,8 @@ pub struct Port<D: Driver> {
 pub(super) struct Habits {
     crowding: Crowding,
     pub post_limit: Duration,
+    /// Keyed operations that were done at once.
+    pub accesses: u32,
     /// Storage that scopes reuse.
     pub spare: Vec<(Pending, bool)>,
 }
@@ -171,8 +173,12 @@ impl<B: Backend> Endpoint<B> {
             names: FxHashMap::default(),
             is_closed: false,
         };
-        let habits =
-            Habits { crowding: Crowding::default(), post_limit: Duration::MAX, spare: Vec::new() };
+        let habits = Habits {
+            crowding: Crowding::default(),
+            post_limit: Duration::MAX,
+            accesses: 0,
+            spare: Vec::new(),
+        };
         Self { driver, habits }
     }
 

@@ -13,8 +13,10 @@ use crate::error::{Error, Refused, Result};
 use crate::kind::ErrorKind;
 use crate::raw::{
     Accepted, Backend, Blocked, Completion as _, CounterUpdate, Endpoint as _, INLINE_MAX, Op,
-    Ticket, Track,
+    Target, Ticket, Track,
 };
+
+const ACCESSES_PER_ROUND: u32 = 4096;
 
 /// The answer of [`Port::try_post`].
 #[derive(Debug)]
@@ -131,6 +133,21 @@ impl<D: Driver> Port<D> {
         result.unwrap_or(Ok(())).map_err(|error| self.explain(name, error))
     }
 
+    /// A loop of keyed accesses may never wait, yet it has to serve peers and notice their end.
+    #[inline(always)]
+    fn count_access(&mut self) {
+        self.habits.accesses = self.habits.accesses.wrapping_add(1);
+        if self.habits.accesses.is_multiple_of(ACCESSES_PER_ROUND) {
+            self.look_around();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_around(&mut self) {
+        self.progress();
+    }
+
     /// Posts, waiting for room. Returns the ticket if there is one, and the endpoint's id.
     ///
     /// # Safety
@@ -148,7 +165,12 @@ impl<D: Driver> Port<D> {
             |endpoint| (unsafe { endpoint.backend().post(op, track) }, endpoint.id()),
         );
         match accepted {
-            Ok(Accepted::Done) => Ok((None, endpoint)),
+            Ok(Accepted::Done) => {
+                if matches!(op.target, Target::Keyed { .. }) {
+                    self.count_access();
+                }
+                Ok((None, endpoint))
+            }
             Ok(Accepted::Posted(ticket)) => Ok((ticket, endpoint)),
             // SAFETY: as the caller vouches.
             Ok(Accepted::Retry(_)) => unsafe { self.resubmit(name, op.rebuilt(), track) },

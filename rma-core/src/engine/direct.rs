@@ -16,8 +16,6 @@ use crate::transport::{Direction, Transport};
 
 /// From this length a system call beats packets for memory that cannot be mapped.
 pub const KERNEL_COPY_MIN: usize = 8 << 10;
-/// A loop of direct accesses makes progress this often, to serve peers and to notice their end.
-const ACCESSES_PER_ROUND: u32 = 4096;
 
 /// Carries out `op` on memory in this process.
 #[inline(always)]
@@ -106,16 +104,7 @@ impl<T: Transport> Engine<T> {
             let peer = key.peer;
             self.wake(peer);
         }
-        if self.is_due(ACCESSES_PER_ROUND) {
-            self.look_around();
-        }
         true
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn look_around(&mut self) {
-        self.round();
     }
 
     #[cold]

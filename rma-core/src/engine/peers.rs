@@ -6,6 +6,7 @@ use super::Engine;
 use super::boards::Near;
 use super::outbox::{Packet, Stream};
 use super::reports::Slot;
+use super::shared_copy::Pulls;
 use super::signals::Patterns;
 use super::wire::Control;
 use crate::error::{Error, Result};
@@ -64,6 +65,7 @@ pub struct PeerState {
     pub near: Option<Near>,
     pub busy_cells: u128,
     pub claims: u64,
+    pub pulls: Pulls,
     /// Native jobs and mappings, which keep the link after the peer is gone.
     pub link_users: u32,
     pub gone: Option<ErrorKind>,
@@ -318,6 +320,7 @@ impl PeerState {
             near: None,
             busy_cells: 0,
             claims: 0,
+            pulls: Pulls::default(),
             link_users: 0,
             gone: None,
             is_retired: false,

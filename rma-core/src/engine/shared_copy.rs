@@ -1,11 +1,15 @@
 //! One copy between the memory of two endpoints on a host, half by each when both are polling.
+//!
+//! Between distant cores, reading what the initiator has just written is several times slower than
+//! passing it through memory. So the target times its halves, and while they are slow it offers the
+//! whole copy to the initiator, whose stores then go round the caches.
 
 use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::Engine;
 use super::boards::Board;
-use super::landing::Way;
+use super::landing::{Landing, Way};
 use super::serve::{Arrival, Site};
 use super::wire::{self, Control, Extent, Request, kind};
 use crate::kind::ErrorKind;
@@ -18,6 +22,37 @@ pub const PULL_MIN: usize = 1 << 10;
 /// From this length, a second core pays for the packets that call on it.
 pub const SPLIT_MIN: usize = 16 << 10;
 
+/// A pull of fewer bytes than this in a nanosecond came from a distant cache.
+const SLOW_PULL: u64 = 13;
+/// A longer source does not stay in a cache.
+const DISTANT_MAX: usize = 4 << 20;
+/// Copies that the initiator does whole, before the target tries pulling again.
+const WHOLE_COPIES: u8 = 100;
+/// Rounds for which a whole copy stays on offer, because the target has nothing to do first.
+const GRACE: u8 = 100;
+
+/// What pulling from one peer has been like.
+#[derive(Default)]
+pub struct Pulls {
+    /// The first pull of a source is always slow, so it takes two in a row to tell.
+    was_slow: bool,
+    whole_copies: u8,
+}
+
+impl Pulls {
+    fn record(&mut self, len: usize, nanoseconds: u64) {
+        let is_slow = (len as u64) < nanoseconds.saturating_mul(SLOW_PULL);
+        if is_slow && self.was_slow {
+            self.whole_copies = WHOLE_COPIES;
+        }
+        self.was_slow = is_slow && !self.was_slow;
+    }
+
+    fn prefers_whole(&mut self) -> bool {
+        self.whole_copies.checked_sub(1).map(|left| self.whole_copies = left).is_some()
+    }
+}
+
 /// A copy whose second half is on offer to the initiator.
 #[derive(Clone, Copy)]
 pub struct Split {
@@ -26,6 +61,8 @@ pub struct Split {
     /// The initiator's side.
     place: Place,
     from: usize,
+    /// Rounds before the target may take it back.
+    grace: u8,
     /// Why the first half failed.
     failure: Option<ErrorKind>,
 }
@@ -41,13 +78,24 @@ fn part(memory: NonNull<[u8]>, range: Range<usize>) -> NonNull<[u8]> {
 }
 
 impl<T: Transport> Engine<T> {
-    /// Copies between `local` and the peer's memory at `place`, which both sides keep alive.
-    /// Any failure but `PeerGone` means that packets have to do it.
     #[inline]
     fn copy_with(
         &mut self,
         peer: u32,
         direction: Direction,
+        local: NonNull<[u8]>,
+        place: Place,
+    ) -> Result<(), ErrorKind> {
+        self.copy_as(peer, (direction, false), local, place)
+    }
+
+    /// Copies between `local` and the peer's memory at `place`, which both sides keep alive.
+    /// Any failure but `PeerGone` means that packets have to do it.
+    #[inline]
+    fn copy_as(
+        &mut self,
+        peer: u32,
+        (direction, is_uncached): (Direction, bool),
         local: NonNull<[u8]>,
         place: Place,
     ) -> Result<(), ErrorKind> {
@@ -58,6 +106,9 @@ impl<T: Transport> Engine<T> {
         unsafe {
             match (shared.map(state.link, place, local.len()), direction) {
                 (Some(theirs), Direction::Pull) => racy::copy(ours, theirs.as_ptr(), local.len()),
+                (Some(theirs), Direction::Push) if is_uncached => {
+                    racy::copy_uncached(theirs.as_ptr(), ours, local.len())
+                }
                 (Some(theirs), Direction::Push) => racy::copy(theirs.as_ptr(), ours, local.len()),
                 (None, _) if state.near.is_some_and(|near| near.can_copy) => {
                     return shared.copy(state.link, direction, local, place);
@@ -101,12 +152,17 @@ impl<T: Transport> Engine<T> {
         let direction = direction_at_target(self.landings[slot].kind);
         let state = &mut self.peers[peer];
         let (cell, len) = (state.busy_cells.trailing_ones(), local.len());
-        let ours =
-            self.rails[state.rail].transport.shared_memory().map(|shared| shared.locate(local).0);
-        let from = (len / 2) & !255;
+        let Some(shared) = self.rails[state.rail].transport.shared_memory() else { return false };
+        let ((ours, is_mappable), started) = (shared.locate(local), shared.now());
+        let has_choice = direction == Direction::Pull
+            && len <= DISTANT_MAX
+            && (is_mappable || near.same_process)
+            && shared.map(state.link, place, len).is_some();
+        let is_whole = has_choice && state.pulls.prefers_whole();
+        let (from, grace) = if is_whole { (0, GRACE) } else { ((len / 2) & !255, 0) };
         state.claims += 1;
         let (cell, claim) = (cell as u8, state.claims);
-        let is_offered = ours
+        let is_offered = Some(ours)
             .filter(|_| u32::from(cell) < u128::BITS && len >= SPLIT_MIN)
             .is_some_and(|place| {
                 near.board.open(cell, claim);
@@ -128,9 +184,14 @@ impl<T: Transport> Engine<T> {
             place,
         );
         if is_offered {
-            self.peers[peer].busy_cells |= 1 << cell;
+            let state = &mut self.peers[peer];
+            let shared = self.rails[state.rail].transport.shared_memory();
+            if let Some(shared) = shared.filter(|_| has_choice && !is_whole) {
+                state.pulls.record(from, shared.now() - started);
+            }
+            state.busy_cells |= 1 << cell;
             self.landings[slot].way =
-                Way::Split(Split { cell, claim, place, from, failure: copied.err() });
+                Way::Split(Split { cell, claim, place, from, grace, failure: copied.err() });
             self.offered.push(self.landings.id(slot));
         } else {
             self.end_copy(slot, copied.err());
@@ -166,6 +227,13 @@ impl<T: Transport> Engine<T> {
     /// Copies the newest half that the initiator has not claimed, and returns whether there was one.
     pub(super) fn take_back_offer(&mut self) -> bool {
         while let Some(id) = self.offered.pop() {
+            if let Some(Landing { way: Way::Split(Split { grace: grace @ 1.., .. }), .. }) =
+                self.landings.find(id)
+            {
+                *grace -= 1;
+                self.offered.push(id);
+                return true;
+            }
             if let Some(landing) = self.landings.find(id)
                 && let Way::Split(split) = landing.way
                 && self.peers[landing.arrival.peer]
@@ -212,9 +280,10 @@ impl<T: Transport> Engine<T> {
         if let (Some(local), Some(board)) = (local, board)
             && Board::new(board).claim(cell, claim)
         {
-            let place = place.wrapping_add(range.start as u64);
+            let is_uncached = range.start == 0 && direction == Direction::Push;
+            let (place, local) = (place.wrapping_add(range.start as u64), part(local, range));
             let status =
-                wire::status(self.copy_with(peer, direction, part(local, range), place).err());
+                wire::status(self.copy_as(peer, (direction, is_uncached), local, place).err());
             self.send_control(peer, Control::Helped { status, landing });
         }
     }

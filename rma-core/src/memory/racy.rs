@@ -5,6 +5,8 @@
 
 /// Up to here a loop of words beats a call.
 const SHORT: usize = 64;
+/// A longer copy would only flush the caches, so it goes round them.
+const CACHED_MAX: usize = 12 << 20;
 
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
@@ -46,12 +48,27 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     unsafe { if len == 8 { copy_word(to, from) } else { copy_any(to, from, len) } }
 }
 
+/// As [`copy`], but the bytes go to memory and not to this core's cache, where the machine can.
+///
+/// # Safety
+/// As for [`copy`].
+pub unsafe fn copy_uncached(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: as the caller vouches.
+    unsafe { copy_with(to, from, len, true) }
+}
+
 unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: as the caller vouches.
+    unsafe { copy_with(to, from, len, len > CACHED_MAX) }
+}
+
+#[inline(always)]
+unsafe fn copy_with(to: *mut u8, from: *const u8, len: usize, is_uncached: bool) {
     let words = len & !7;
     // SAFETY: every access lies within the first `len` bytes.
     unsafe {
         if words > SHORT {
-            copy_words(to, from, words);
+            copy_words(to, from, words, is_uncached);
         } else {
             (0..words).step_by(8).for_each(|at| copy_word(to.add(at), from.add(at)));
         }
@@ -70,12 +87,12 @@ unsafe fn copy_any(to: *mut u8, from: *const u8, len: usize) {
 
 /// Copies more than [`SHORT`] bytes, a multiple of 8.
 #[inline]
-unsafe fn copy_words(to: *mut u8, from: *const u8, len: usize) {
+unsafe fn copy_words(to: *mut u8, from: *const u8, len: usize, _is_uncached: bool) {
     // SAFETY: as the caller vouches, and the instructions are present.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx") {
-            return avx::copy(to, from, len);
+            return avx::copy(to, from, len, _is_uncached);
         }
         std::ptr::copy(std::hint::black_box(from), std::hint::black_box(to), len);
         std::hint::black_box(to);
@@ -92,12 +109,10 @@ mod avx {
 
     const VECTOR: usize = size_of::<__m256i>();
     const STEP: usize = 4 * VECTOR;
-    /// A longer copy would only flush the caches, so it goes round them.
-    const CACHED_MAX: usize = 12 << 20;
 
     /// Copies at least one vector. The first and the last overlap those between, which are aligned.
     #[target_feature(enable = "avx")]
-    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize, is_uncached: bool) {
         // SAFETY: every access lies within the first `len` bytes, and aligned ones are aligned.
         unsafe {
             let load = |at: usize| from.add(at).cast::<Unaligned<__m256i>>().read_volatile().0;
@@ -107,7 +122,7 @@ mod avx {
             if at != 0 {
                 copy_one::<__m256i>(to, from);
             }
-            if len > CACHED_MAX {
+            if is_uncached {
                 while at + STEP <= len {
                     for (index, vector) in load_step(at).into_iter().enumerate() {
                         _mm256_stream_si256(aligned(at).add(index), vector);
