@@ -19,6 +19,7 @@ cases! {
     other_peers_pass_a_blocked_one: 3, "BKP-5";
     waiting_on_ones_own_full_queue_fails: 1, "BKP-6";
     waiting_on_each_others_full_queues_fails: 2, "BKP-6";
+    waiting_for_a_held_message_fails: 2, "BKP-6";
     holding_back_alone_is_no_standstill: 2, "BKP-6";
     borrowed_memory_breaks_the_standstill: 1, "BKP-6";
 }
@@ -345,6 +346,20 @@ fn waiting_on_each_others_full_queues_fails<B: Backend>(
 ) -> Outcome {
     // The first to fail drains its queue, which may end the other's wait in time.
     assert!(flush_at_a_standstill(me, ep)? >= 1);
+    Ok(())
+}
+
+fn waiting_for_a_held_message_fails<B: Backend>(me: &Rank<B>, ep: &mut Endpoint<B>) -> Outcome {
+    let table = ep.table(Table::at(200))?;
+    let (gate, other) = (Gate::shut(me, ep)?, me.peer(1 - me.rank()));
+    if me.rank() == 0 {
+        ep.put(b"late", other.table(table.index()))?;
+        return Ok(ep.flush(limit())?);
+    }
+    let mut receive = ep.append_once(table, Match::ANY.from(other), vec![0u8; 4])?;
+    assert_eq!(ep.wait(&mut receive, limit()).unwrap_err().kind(), ErrorKind::QueueFull);
+    gate.lift(ep)?;
+    assert_eq!(ep.wait(receive, limit())?.0, b"late");
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use super::orphans::{Orphans, Pending};
 use super::patience::{Crowding, Patience};
 use crate::error::{Error, Result};
 use crate::kind::ErrorKind;
-use crate::raw::{Backend, Event, Info, Peer, Queue, Sleep};
+use crate::raw::{Backend, Entry, Event, Info, Peer, Queue, Sleep};
 
 /// How long a stall lasts, with nothing moving, before a wait gives up on it.
 const STALL: Duration = Duration::from_secs(1);
@@ -119,13 +119,15 @@ pub trait Layer<B: Backend>: Any + Send {
 pub struct Watch {
     pub(super) memory: bool,
     pub(super) descriptor: Option<RawFd>,
+    /// The entry that the wait is for.
+    pub(super) entry: Option<Entry>,
     /// The wait cannot give up, so it breaks a stall instead of failing.
     pub(super) must_end: bool,
 }
 
 impl Watch {
     /// Writes to this endpoint's lent memory.
-    pub const MEMORY: Self = Self { memory: true, descriptor: None, must_end: false };
+    pub const MEMORY: Self = Self { memory: true, descriptor: None, entry: None, must_end: false };
 }
 
 impl<B: Backend> sealed::Sealed for Exclusive<B> {}
@@ -326,7 +328,7 @@ impl<D: Driver> Port<D> {
         let mut is_stalled = false;
         // With no answer it wakes no other thread, which would then wake this one.
         D::look(self, |endpoint| {
-            is_stalled = endpoint.backend().is_stalled() && idle > STALL;
+            is_stalled = endpoint.backend().is_stalled(watch.entry) && idle > STALL;
             (is_stalled && watch.must_end).then(|| endpoint.backend().admit_held())
         });
         // Another thread may yet drain a shared endpoint's queue.

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use super::memory::{Memory, Source};
 use super::orphans::{self, Orphan, Pending};
-use super::port::{Driver, Endpoint, Port};
+use super::port::{Driver, Endpoint, Port, Watch};
 use super::wait::Wait;
 use crate::error::{Error, Refused, Result};
 use crate::kind::ErrorKind;
@@ -264,6 +264,16 @@ impl<B: Backend, M: Source> Wait<B> for Receive<M> {
             overflowed,
         };
         Ok(Some((self.flight.end(failure, peer)?, hit)))
+    }
+
+    #[inline(always)]
+    fn watch(&self) -> Watch {
+        let entry = if let State::Pending(Pending::Entry(entry)) = self.flight.state {
+            Some(entry)
+        } else {
+            None
+        };
+        Watch { entry, ..Watch::default() }
     }
 
     fn refuse(self, error: Error) -> Refused<Self> {

@@ -99,8 +99,8 @@ unsafe impl<T: Transport> Endpoint for Engine<T> {
         self.rails.iter_mut().for_each(|rail| rail.transport.disarm());
     }
 
-    fn is_stalled(&mut self) -> bool {
-        self.check_stall()
+    fn is_stalled(&mut self, awaited: Option<Entry>) -> bool {
+        self.check_stall() || awaited.is_some_and(|entry| self.is_held_back(entry))
     }
 
     fn admit_held(&mut self) {

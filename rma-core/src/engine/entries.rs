@@ -142,6 +142,13 @@ impl<T: Transport> Engine<T> {
         }
     }
 
+    /// Whether the only peer that a linked entry accepts has its messages held.
+    pub(super) fn is_held_back(&mut self, handle: Entry) -> bool {
+        let entry = self.tables.entries.find(handle.0).filter(|entry| entry.is_linked());
+        let source = entry.and_then(|entry| self.peers.find(entry.source?.0));
+        source.is_some_and(|state| !state.held.is_empty())
+    }
+
     pub(super) fn abandon_entries(&mut self, peer: u32, kind: ErrorKind) {
         let peer = self.peer_handle(peer);
         for slot in

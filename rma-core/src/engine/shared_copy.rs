@@ -1,8 +1,8 @@
 //! One copy between the memory of two endpoints on a host, half by each when both are polling.
 //!
 //! Between distant cores, reading what the initiator has just written is several times slower than
-//! passing it through memory. So the target times its halves, and while they are slow it offers the
-//! whole copy to the initiator, whose stores then go round the caches.
+//! passing it through memory. So the target times its halves and its claims, and while both are
+//! slow it offers the whole copy to the initiator, whose stores then go round the caches.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -22,30 +22,33 @@ pub const PULL_MIN: usize = 1 << 10;
 /// From this length, a second core pays for the packets that call on it.
 pub const SPLIT_MIN: usize = 16 << 10;
 
-/// A pull of fewer bytes than this in a nanosecond came from a distant cache.
-const SLOW_PULL: u64 = 13;
+/// A pull of fewer bytes than this in a nanosecond did not come from our own cache.
+const SLOW_PULL: u64 = 20;
+/// Nanoseconds for one cache line and a look at the clock, beyond which its writer is distant.
+const DISTANT_LINE: u64 = 115;
 /// A longer source does not stay in a cache.
 const DISTANT_MAX: usize = 4 << 20;
-/// Copies that the initiator does whole, before the target tries pulling again.
-const WHOLE_COPIES: u8 = 100;
+/// The most copies that the initiator does whole, before the target tries pulling again.
+const WHOLE_COPIES: u8 = 128;
 /// Rounds for which a whole copy stays on offer, because the target has nothing to do first.
 const GRACE: u8 = 100;
 
 /// What pulling from one peer has been like.
 #[derive(Default)]
 pub struct Pulls {
-    /// The first pull of a source is always slow, so it takes two in a row to tell.
-    was_slow: bool,
+    /// Slow pulls in a row. The first pull of any source is slow, and so is a disturbed one.
+    slow: u32,
     whole_copies: u8,
+    is_distant: bool,
 }
 
 impl Pulls {
     fn record(&mut self, len: usize, nanoseconds: u64) {
-        let is_slow = (len as u64) < nanoseconds.saturating_mul(SLOW_PULL);
-        if is_slow && self.was_slow {
-            self.whole_copies = WHOLE_COPIES;
+        let is_slow = self.is_distant && (len as u64) < nanoseconds.saturating_mul(SLOW_PULL);
+        self.slow = if is_slow { self.slow.wrapping_add(1) } else { 0 };
+        if is_slow && self.slow.is_multiple_of(2) {
+            self.whole_copies = 2u8.saturating_pow(self.slow).min(WHOLE_COPIES);
         }
-        self.was_slow = is_slow && !self.was_slow;
     }
 
     fn prefers_whole(&mut self) -> bool {
@@ -154,7 +157,9 @@ impl<T: Transport> Engine<T> {
         let (cell, len) = (state.busy_cells.trailing_ones(), local.len());
         let Some(shared) = self.rails[state.rail].transport.shared_memory() else { return false };
         let ((ours, is_mappable), started) = (shared.locate(local), shared.now());
+        // A stream of copies keeps both cores busy, which is worth more.
         let has_choice = direction == Direction::Pull
+            && self.landings.len() == 1
             && len <= DISTANT_MAX
             && (is_mappable || near.same_process)
             && shared.map(state.link, place, len).is_some();
@@ -234,17 +239,32 @@ impl<T: Transport> Engine<T> {
                 self.offered.push(id);
                 return true;
             }
-            if let Some(landing) = self.landings.find(id)
-                && let Way::Split(split) = landing.way
-                && self.peers[landing.arrival.peer]
-                    .near
-                    .is_some_and(|near| near.board.claim(split.cell, split.claim))
+            if let Some(&mut Landing {
+                way: Way::Split(split), arrival: Arrival { peer, .. }, ..
+            }) = self.landings.find(id)
+                && self.claim_back(peer, split)
             {
                 self.end_split(id.slot(), split, false);
                 return true;
             }
         }
         false
+    }
+
+    /// A claim that fails has fetched one line from the initiator, which shows how far away it is.
+    fn claim_back(&mut self, peer: u32, split: Split) -> bool {
+        let state = &mut self.peers[peer];
+        let (Some(near), Some(shared)) =
+            (state.near, self.rails[state.rail].transport.shared_memory())
+        else {
+            return false;
+        };
+        let started = shared.now();
+        let is_ours = near.board.claim(split.cell, split.claim);
+        if !is_ours && split.from != 0 {
+            state.pulls.is_distant = shared.now() - started > DISTANT_LINE;
+        }
+        is_ours
     }
 
     pub(super) fn on_helped(&mut self, peer: u32, slot: u32, failure: Option<ErrorKind>) {

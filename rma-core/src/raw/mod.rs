@@ -86,8 +86,9 @@ pub unsafe trait Endpoint {
     /// Ends what `arm` began.
     fn disarm(&mut self);
 
-    /// Whether a full queue here holds messages back while one at a peer holds ours back.
-    fn is_stalled(&mut self) -> bool;
+    /// Whether a full queue here holds messages back while one at a peer holds ours back, or holds
+    /// back every message that could end the `awaited` entry.
+    fn is_stalled(&mut self, awaited: Option<Entry>) -> bool;
 
     /// Lets the messages that full queues hold back pass, beyond the queues' capacity.
     fn admit_held(&mut self);
