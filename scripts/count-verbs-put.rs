@@ -1,15 +1,35 @@
 //! The puts that `count-verbs-put` counts: 8 bytes each, through the public API, to another endpoint.
 
+use std::hint::black_box;
 use std::time::Duration;
 
 use unirma::{Access, Endpoint, Remote, Result, Selector};
 
 const LIMIT: Duration = Duration::from_secs(60);
 
+/// `put` is always inline, so calls of these mark where it begins and ends.
 #[unsafe(no_mangle)]
 #[inline(never)]
+fn put_begins() {
+    black_box(0);
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn put_has_ended() {
+    black_box(1);
+}
+
+#[inline(never)]
 fn counted_put(ep: &mut Endpoint, value: &[u64; 1], to: Remote<u64>) -> Result<()> {
-    ep.put(value, to)
+    let mut arguments = (ep, value, to);
+    // The mark might now change them, so no part of the put can be worked out before it.
+    black_box(&mut arguments);
+    put_begins();
+    let (ep, value, to) = arguments;
+    ep.put(value, to)?;
+    put_has_ended();
+    Ok(())
 }
 
 fn main() -> Result<()> {

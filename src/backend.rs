@@ -23,6 +23,8 @@ dispatching_enum! {
     /// Any [`Transport`] of this build.
     #[non_exhaustive]
     #[allow(clippy::large_enum_variant, reason = "a box would cost a load on every call")]
+    // A tag of its own takes fewer instructions to test than one hidden in a variant.
+    #[repr(u8)]
     pub enum AnyTransport {
         /// Shared memory between the threads and processes of one host.
         #[cfg(feature = "loopback")]

@@ -22,6 +22,8 @@ pub enum State {
     Failed(ErrorKind),
     /// The notice has been taken.
     Down(ErrorKind),
+    /// The link is free for another peer.
+    Vacant,
 }
 
 pub struct Connection {
@@ -52,7 +54,7 @@ impl Connection {
 /// Connections by link.
 #[derive(Default)]
 pub struct Connections {
-    slots: Vec<Option<Connection>>,
+    slots: Vec<Connection>,
     free: Vec<Link>,
 }
 
@@ -68,20 +70,28 @@ impl Connections {
 
     #[inline(always)]
     pub fn get(&mut self, link: Link) -> Option<&mut Connection> {
-        self.slots.get_mut(link.0 as usize)?.as_mut()
+        self.slot(link).filter(|connection| connection.state != State::Vacant)
+    }
+
+    /// As [`Connections::get`], but it may be vacant.
+    #[inline(always)]
+    pub fn slot(&mut self, link: Link) -> Option<&mut Connection> {
+        self.slots.get_mut(link.0 as usize)
     }
 
     pub fn insert(&mut self, connection: Connection) -> Link {
-        let link = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            Link(self.slots.len() as u32 - 1)
-        });
-        self.slots[link.0 as usize] = Some(connection);
+        let Some(link) = self.free.pop() else {
+            self.slots.push(connection);
+            return Link(self.slots.len() as u32 - 1);
+        };
+        self.slots[link.0 as usize] = connection;
         link
     }
 
+    /// Frees a link that is down.
     pub fn remove(&mut self, link: Link) {
-        if self.slots[link.0 as usize].take().is_some() {
+        if let Some(connection) = self.get(link) {
+            (connection.state, connection.route) = (State::Vacant, None);
             self.free.push(link);
         }
     }

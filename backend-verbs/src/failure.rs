@@ -142,6 +142,7 @@ impl Verbs {
             (State::Failing(first, _), _) if is_gone && first != kind => {}
             _ => return,
         }
+        connection.sends.halt();
         let patience = if is_gone { SETTLE } else { INQUEST };
         connection.state = State::Failing(kind, Instant::now() + patience);
         self.schedule.due = self.schedule.due.min(now() + SETTLE);

@@ -142,28 +142,38 @@ impl Verbs {
         remote: RemoteMemory,
         context: u64,
     ) -> bool {
-        let Some(Connection { pair: Some(pair), sends, state: State::Open, .. }) =
-            self.connections.get(link)
-        else {
+        let Some(Connection { pair, sends, .. }) = self.connections.slot(link) else {
             return false;
         };
-        let fits = source.len().wrapping_sub(1) < self.limits.inline as usize;
-        if !fits || self.credit <= 0 || !sends.can_post_at_once() {
+        if !(1..=self.limits.inline as usize).contains(&source.len())
+            || !sends.can_post_at_once()
+            || self.credit <= 0
+        {
             return false;
         }
         let target = wr_rdma { remote_addr: remote.address, rkey: remote.key as u32 };
-        // SAFETY: the caller's promise.
-        let posted = unsafe { sends.write_inline(pair, entry(source, 0), target, context) };
-        self.credit -= 1;
+        // SAFETY: the caller's promise, and only an open link, which has its pair, can post at once.
+        let posted = unsafe {
+            sends.write_inline(pair.as_ref().unwrap_unchecked(), entry(source, 0), target)
+        };
+        self.note_inline(link, context, posted);
+        true
+    }
+
+    /// It is out of line, so that none of it is done before the doorbell.
+    #[inline(never)]
+    fn note_inline(&mut self, link: Link, context: u64, posted: bool) {
+        if let Some(connection) = self.connections.get(link) {
+            connection.sends.hold_inline(context);
+            self.credit -= 1;
+        }
         if !posted {
             self.fail(link, ErrorKind::Fabric);
         }
-        true
     }
 
     /// # Safety
     /// As for [`rma_core::transport::Transport::start`].
-    #[inline(never)]
     pub(crate) unsafe fn start_native(
         &mut self,
         link: Link,

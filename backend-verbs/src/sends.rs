@@ -59,6 +59,11 @@ pub struct Sends {
     /// Marks this queue's completions.
     tag: u64,
     depth: u32,
+    /// How many requests may be outstanding for one to skip the chain. It is zero unless the link
+    /// is open and the chain is empty.
+    ceiling: u32,
+    /// One less than a power of two. No more requests than this go unsignalled in a row.
+    quiet_run: u32,
     issued: u32,
     completed: u32,
     /// What `completed` will reach with no further request.
@@ -82,6 +87,8 @@ impl Sends {
         Self {
             tag: kind::SEND | session << 32 & !kind::MASK,
             depth,
+            ceiling: 0,
+            quiet_run: (1 << (depth / 4).ilog2()) - 1,
             issued: 0,
             completed: 0,
             signalled: 0,
@@ -107,12 +114,6 @@ impl Sends {
         self.issued.wrapping_sub(number) < self.outstanding()
     }
 
-    /// The most requests in a row that go unsignalled.
-    #[inline(always)]
-    fn interval(&self) -> u32 {
-        self.depth / 4
-    }
-
     /// One slot is kept for a probe.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
@@ -135,7 +136,7 @@ impl Sends {
     pub fn commit(&mut self, held: Option<Held>) {
         self.issued = self.issued.wrapping_add(1);
         let wr = &mut self.chain[self.chained as usize].wr;
-        self.chained += 1;
+        (self.chained, self.ceiling) = (self.chained + 1, 0);
         wr.wr_id = self.tag | u64::from(self.issued);
         if wr.opcode == IBV_WR_SEND {
             self.last_packet = self.issued;
@@ -164,8 +165,9 @@ impl Sends {
     #[inline]
     pub fn ring(&mut self, pair: &QueuePair, mut signal: bool) -> bool {
         let count = std::mem::take(&mut self.chained);
+        self.ceiling = self.depth - 1;
         let is_awaited = self.issued.wrapping_sub(self.awaited) < count;
-        signal |= is_awaited || self.issued.wrapping_sub(self.signalled) >= self.interval();
+        signal |= is_awaited || self.issued.wrapping_sub(self.signalled) > self.quiet_run;
         if signal && count > 0 {
             self.signalled = self.issued;
         }
@@ -186,12 +188,19 @@ impl Sends {
 
     #[inline(always)]
     pub fn can_post_at_once(&self) -> bool {
-        self.chained == 0 && self.outstanding() < self.depth - 1
+        self.outstanding() < self.ceiling
+    }
+
+    /// The link is no longer open.
+    pub fn halt(&mut self) {
+        self.ceiling = 0;
     }
 
     /// Posts a write with no copy and no chain, where [`Sends::can_post_at_once`]. The first few in
     /// flight are signalled. Later ones are left to [`Sends::needs_probe`], so that a long run costs
     /// few completions. Returns false as [`Sends::ring`] does.
+    ///
+    /// [`Sends::hold_inline`] follows.
     ///
     /// # Safety
     /// `entry` names valid memory that is short enough to go inline.
@@ -201,29 +210,32 @@ impl Sends {
         pair: &QueuePair,
         mut entry: ibv_sge,
         target: wr_rdma,
-        context: u64,
     ) -> bool {
         let number = self.issued.wrapping_add(1);
         let mut flags = IBV_SEND_INLINE;
-        if self.signalled == self.completed
-            || self.outstanding() < FEW
-            || number.wrapping_sub(self.signalled) >= self.interval()
+        if self.outstanding() < FEW
+            || number & self.quiet_run == 0
+            || self.signalled == self.completed
         {
             (flags, self.signalled) = (flags | IBV_SEND_SIGNALED, number);
         }
         let mut request = MaybeUninit::<ibv_send_wr>::uninit();
         let wr = request.as_mut_ptr();
         // SAFETY: these are all the fields that a plain write has, and its data is copied at once.
-        let posted = unsafe {
+        unsafe {
             ((*wr).wr_id, (*wr).next) = (self.tag | u64::from(number), null_mut());
             ((*wr).sg_list, (*wr).num_sge) = (&raw mut entry, 1);
-            ((*wr).opcode, (*wr).send_flags, (*wr).imm_data) = (IBV_WR_RDMA_WRITE, flags, 0);
+            ((*wr).opcode, (*wr).send_flags) = (IBV_WR_RDMA_WRITE, flags);
             (*wr).wr.rdma = target;
             pair.post(wr)
-        };
-        (self.issued, self.awaited) = (number, number);
-        self.held.push_back((number, Held { context: Some(context), local: Local::Inline }));
-        posted
+        }
+    }
+
+    /// Accepts the request that [`Sends::write_inline`] has posted.
+    pub fn hold_inline(&mut self, context: u64) {
+        self.issued = self.issued.wrapping_add(1);
+        self.awaited = self.issued;
+        self.held.push_back((self.issued, Held { context: Some(context), local: Local::Inline }));
     }
 
     /// Whether someone waits for a request that no completion is going to vouch for.

@@ -132,7 +132,6 @@ unsafe impl Transport for Verbs {
         self.registry.conceal(id);
     }
 
-    #[inline(always)]
     unsafe fn start(
         &mut self,
         link: Link,
@@ -141,13 +140,18 @@ unsafe impl Transport for Verbs {
         context: u64,
     ) -> Result<bool> {
         // SAFETY: the caller's promise.
-        unsafe {
-            match op {
-                NativeOp::Write(source) if self.write_inline(link, source, remote, context) => {
-                    Ok(true)
-                }
-                _ => self.start_native(link, op, remote, context),
-            }
-        }
+        unsafe { self.start_native(link, op, remote, context) }
+    }
+
+    #[inline(always)]
+    unsafe fn start_short_write(
+        &mut self,
+        link: Link,
+        source: NonNull<[u8]>,
+        remote: RemoteMemory,
+        context: u64,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.write_inline(link, source, remote, context) }
     }
 }

@@ -231,6 +231,22 @@ pub unsafe trait Transport {
         Err(Error::new(ErrorKind::Invalid, "this transport has no native access"))
     }
 
+    /// As `start`, for a write of 1 to `max_inject` bytes, which a transport may have a shorter way
+    /// for. It may return false for any reason, and the engine then calls `start`.
+    ///
+    /// # Safety
+    /// As for `start`.
+    unsafe fn start_short_write(
+        &mut self,
+        link: Link,
+        source: NonNull<[u8]>,
+        remote: RemoteMemory,
+        context: u64,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        matches!(unsafe { self.start(link, NativeOp::Write(source), remote, context) }, Ok(true))
+    }
+
     /// Direct access to peers' memory, if they are all on this host.
     fn shared_memory(&mut self) -> Option<&mut dyn SharedMemory> {
         None

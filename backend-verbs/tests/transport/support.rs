@@ -109,6 +109,13 @@ impl Node {
         remote: RemoteMemory,
         context: u64,
     ) -> bool {
+        if let NativeOp::Write(source) = op
+            && source.len() <= 256
+            // SAFETY: as above.
+            && unsafe { self.verbs.start_short_write(link, source, remote, context) }
+        {
+            return true;
+        }
         // SAFETY: as above.
         unsafe { self.verbs.start(link, op, remote, context) }.unwrap()
     }

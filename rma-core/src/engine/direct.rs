@@ -85,20 +85,25 @@ impl<T: Transport> Engine<T> {
             return false;
         }
         let Some(key) = self.attachments.find(attachment.0) else { return false };
+        if key.gate.is_none() {
+            // Beside a network's latency a jump is nothing, and shared memory keeps the registers.
+            std::hint::cold_path();
+            let slot = attachment.0.slot();
+            let started = matches!(op.verb, Verb::Put)
+                && !matches!(track, Track::Remote)
+                && self.peers[key.peer].blocks & block::ORDER == 0
+                && key.try_short_write(&mut self.rails, slot, offset, op.source);
+            if started {
+                self.note_short_write(slot);
+            }
+            return started;
+        }
         let needs = wire::needs(op.verb.fetches(), !matches!(op.verb, Verb::Get), false);
         if key.terms.check(needs, op.verb.atomic(), offset, op.size() as u64).is_err()
             || self.peers[key.peer].blocks & block::ORDER != 0
+            || key.access(op) != Some(true)
         {
             return false;
-        }
-        if key.access(op) != Some(true) {
-            let source = op.source.contiguous(0, op.source.len);
-            return matches!(op.verb, Verb::Put)
-                && track != Track::Remote
-                && source.is_some_and(
-                    #[inline(always)]
-                    |source| self.try_short_write(attachment.0.slot(), offset, source),
-                );
         }
         if !matches!(op.verb, Verb::Get) && key.needs_wake() {
             let peer = key.peer;

@@ -260,7 +260,7 @@ impl<T: Transport> Engine<T> {
 
     pub(super) fn on_finished(&mut self, context: u64, failure: Option<ErrorKind>, old: [u8; 8]) {
         if context & SHORT_WRITE != 0 {
-            return self.end_short_write(context as u32, failure);
+            return self.end_short_write((context - SHORT_WRITE) as u32, failure);
         }
         if self.native.pieces.at(context as u32).is_none() {
             return;
