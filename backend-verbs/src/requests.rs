@@ -192,8 +192,8 @@ impl Verbs {
             }
         }
         let placed = match op {
-            // SAFETY: the caller's promise.
             NativeOp::Write(source) | NativeOp::Signal(source, _) => {
+                // SAFETY: the caller's promise.
                 unsafe { self.place_source(source, context) }?
             }
             NativeOp::Read(sink) => self.place_sink(sink)?,
