@@ -33,7 +33,8 @@ impl<D: Driver> Port<D> {
         self.call("disable table", |backend| backend.set_enabled(table, false))
     }
 
-    /// Appends an entry over lent memory. `options` is an [`EntryOptions`] or just an [`Access`].
+    /// Appends an entry over lent memory. `options` is an [`EntryOptions`] or just an
+    /// [`Access`](crate::Access).
     ///
     /// An entry for the priority list first claims the unexpected messages that it matches.
     #[inline]
