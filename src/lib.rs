@@ -75,3 +75,7 @@ pub fn init() -> Result<(Job, Endpoint)> {
     let endpoint = job.endpoint()?;
     Ok((job, endpoint))
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
