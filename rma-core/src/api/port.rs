@@ -312,10 +312,10 @@ impl<D: Driver> Port<D> {
             return Ok(());
         };
         if let Some(nap) = nap.take() {
-            D::end_nap(self, *nap);
+            D::end_nap(self, nap);
         } else if let Some(longest) = patience.pause(*busy, &mut self.habits.crowding)? {
             // The caller looks once more between arming and sleeping.
-            *nap = Some(Box::new(self.prepare_nap(longest, patience.idle(), watch)?));
+            *nap = Some(self.prepare_nap(longest, patience.idle(), watch)?);
             return Ok(());
         }
         *busy = self.progress();
@@ -347,7 +347,7 @@ struct Course {
     patience: Patience,
     /// Whether the last round of progress did any work.
     busy: bool,
-    nap: Option<Box<Nap>>,
+    nap: Option<Nap>,
 }
 
 /// Ends a nap that a wait prepared and did not take.
@@ -359,9 +359,19 @@ struct Waiter<'a, D: Driver> {
 impl<D: Driver> Drop for Waiter<'_, D> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(nap) = self.course.as_mut().and_then(|course| course.nap.take()) {
-            D::end_nap(self.port, Nap { may_sleep: false, ..*nap });
+        if let Some(Course { nap: nap @ Some(_), .. }) = self.course {
+            skip_nap(self.port, nap);
         }
+        // Nothing else needs dropping, and this keeps that code out of every wait.
+        std::mem::forget(self.course.take());
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn skip_nap<D: Driver>(port: &mut Port<D>, nap: &mut Option<Nap>) {
+    if let Some(nap) = nap.take() {
+        D::end_nap(port, Nap { may_sleep: false, ..nap });
     }
 }
 
